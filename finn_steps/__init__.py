@@ -1,0 +1,44 @@
+"""FINN build steps that turn a quantized transformer into dataflow hardware, with every stage checked."""
+
+from finn_steps.boundary import adapt_io
+from finn_steps.errors import FinnStepsError
+from finn_steps.host import prepare_finn
+from finn_steps.legalize import legalize
+from finn_steps.recipe import transformer_steps
+from finn_steps.shapes import fix_shapes
+from finn_steps.steps import (
+    step_adapt_io,
+    step_convert_attention_to_hw,
+    step_convert_layers_to_hw,
+    step_fix_attention_hls,
+    step_fix_elementwise_hls,
+    step_fix_shapes,
+    step_fold_transformer,
+    step_legalize_opset,
+    step_simulate_cpp,
+    step_streamline_transformer,
+)
+from finn_steps.verify import execute, execute_parent, verified, verify_step
+
+__all__ = [
+    "FinnStepsError",
+    "adapt_io",
+    "execute",
+    "execute_parent",
+    "fix_shapes",
+    "legalize",
+    "prepare_finn",
+    "step_adapt_io",
+    "step_convert_attention_to_hw",
+    "step_convert_layers_to_hw",
+    "step_fix_attention_hls",
+    "step_fix_elementwise_hls",
+    "step_fix_shapes",
+    "step_fold_transformer",
+    "step_legalize_opset",
+    "step_simulate_cpp",
+    "step_streamline_transformer",
+    "transformer_steps",
+    "verified",
+    "verify_step",
+]

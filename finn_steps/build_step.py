@@ -1,0 +1,49 @@
+"""What makes a function a FINN build step."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.host import reported_as_user_error
+
+if TYPE_CHECKING:
+    from qonnx.core.modelwrapper import ModelWrapper
+
+
+class BuildStep:
+    """A `(model, cfg) -> model` callable. Its keyword-only parameters are its options."""
+
+    def __init__(self, body: Callable[..., ModelWrapper], **options: Any) -> None:
+        self._body = body
+        self._options = options
+        self.__name__ = body.__name__
+        self.__doc__ = body.__doc__
+
+    def __call__(self, model: ModelWrapper, cfg: Any) -> ModelWrapper:
+        with reported_as_user_error():
+            return self._body(model, cfg, **self._options)
+
+    def with_options(self, **options: Any) -> BuildStep:
+        """The same step under the same name, so that checkpoints and `start_step` still find it."""
+        parameters = inspect.signature(self._body).parameters.values()
+        known = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+        if unknown := [name for name in options if name not in known]:
+            raise FinnStepsError(
+                f"{self.__name__} has no option {unknown[0]!r}. Its options: {', '.join(known) or 'none'}."
+            )
+        return BuildStep(self._body, **{**self._options, **options})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The body's name now belongs to this object, so pickle cannot find the body by name.
+        return _restore, (self._body.__module__, self.__name__, self._options)
+
+    def __repr__(self) -> str:
+        return f"<step {self.__name__}>"
+
+
+def _restore(module: str, name: str, options: dict[str, Any]) -> BuildStep:
+    return getattr(importlib.import_module(module), name).with_options(**options)

@@ -1,0 +1,1 @@
+"""Plain operations on the ONNX protobuf. Imports no sibling package."""

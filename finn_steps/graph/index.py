@@ -1,0 +1,72 @@
+"""Constant-time look-ups on a graph."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+from onnx import GraphProto, NodeProto, ValueInfoProto, numpy_helper
+
+from finn_steps.graph.nodes import reads
+
+
+def ports(graph: GraphProto) -> list[ValueInfoProto]:
+    """The inputs that a caller must feed. Exporters list initializers as inputs too."""
+    constants = {t.name for t in graph.initializer}
+    return [i for i in graph.input if i.name not in constants]
+
+
+def static_shape(info: ValueInfoProto) -> tuple[int, ...] | None:
+    tensor = info.type.tensor_type
+    dims = tensor.shape.dim
+    if not tensor.HasField("shape") or not all(d.HasField("dim_value") and d.dim_value >= 0 for d in dims):
+        return None
+    return tuple(d.dim_value for d in dims)
+
+
+class GraphIndex:
+    """A snapshot of who writes and reads each tensor. Build a new one after changing the graph."""
+
+    def __init__(self, graph: GraphProto) -> None:
+        self.graph = graph
+        self.initializers = {t.name: t for t in graph.initializer}
+        self.infos = {v.name: v for v in (*graph.value_info, *graph.output, *graph.input)}
+        self.producers: dict[str, NodeProto] = {}
+        self.consumers: defaultdict[str, list[NodeProto]] = defaultdict(list)
+        for node in graph.node:
+            for name in reads(node):
+                self.consumers[name].append(node)
+            self.producers.update((name, node) for name in node.output if name)
+
+    def constant(self, name: str) -> np.ndarray | None:
+        tensor = self.initializers.get(name)
+        return None if tensor is None else numpy_helper.to_array(tensor)
+
+    def shape(self, name: str) -> tuple[int, ...] | None:
+        if name in self.initializers:
+            return tuple(self.initializers[name].dims)
+        return static_shape(self.infos[name]) if name in self.infos else None
+
+    def elem_type(self, name: str) -> int:
+        """The ONNX element type, or 0 where the graph does not say."""
+        if name in self.initializers:
+            return self.initializers[name].data_type
+        return self.infos[name].type.tensor_type.elem_type if name in self.infos else 0
+
+    def tensor_names(self) -> set[str]:
+        return {*self.initializers, *self.infos, *self.producers}
+
+
+class FreshNames:
+    """Hands out names that are not yet taken."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._taken = set(taken)
+        self._counts: defaultdict[str, int] = defaultdict(int)
+
+    def __call__(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._counts[stem] += 1
+            name = f"{stem}_{self._counts[stem]}"
+        self._taken.add(name)
+        return name

@@ -1,0 +1,46 @@
+"""Reading a single node."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from onnx import AttributeProto, GraphProto, NodeProto, helper
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+HARDWARE_DOMAIN = "finn.custom_op.fpgadataflow"
+QONNX_DOMAIN = "qonnx.custom_op.general"
+
+
+def attributes(node: NodeProto) -> dict[str, Any]:
+    """The node's attributes by name, with strings as text."""
+    values = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    return {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()}
+
+
+def is_hardware(node: NodeProto) -> bool:
+    return node.domain.startswith(HARDWARE_DOMAIN)
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH:
+            yield attribute.g
+        elif attribute.type == AttributeProto.GRAPHS:
+            yield from attribute.graphs
+
+
+def reads(node: NodeProto) -> list[str]:
+    """Every tensor that the node needs: its inputs, then what its subgraphs capture from outside."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        local = {t.name for t in (*graph.input, *graph.initializer)}
+        local.update(name for inner in graph.node for name in inner.output)
+        used = [name for inner in graph.node for name in reads(inner)] + [o.name for o in graph.output]
+        names += [name for name in used if name not in local]
+    return names
+
+
+def label(node: NodeProto) -> str:
+    """How messages name a node."""
+    if node.name:
+        return f"{node.op_type} node {node.name!r}"
+    return f"the {node.op_type} node that writes {next(iter(node.output), '')!r}"

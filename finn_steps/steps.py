@@ -1,0 +1,78 @@
+"""The build steps. Each only connects a FINN build to the part that does the work."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from qonnx.core.modelwrapper import ModelWrapper
+
+from finn_steps import fold, hls, host, lower
+from finn_steps.boundary import adapt_io
+from finn_steps.build_step import BuildStep
+from finn_steps.legalize import legalize
+from finn_steps.shapes import fix_shapes, shapes_for_build
+
+FINN_OPSET = 19
+
+
+@BuildStep
+def step_legalize_opset(model: ModelWrapper, cfg: Any, *, opset: int = FINN_OPSET) -> ModelWrapper:
+    """Make the model valid at one opset."""
+    return ModelWrapper(legalize(model.model, opset))
+
+
+@BuildStep
+def step_fix_shapes(model: ModelWrapper, cfg: Any, *, shapes: Any = None, values: Any = None) -> ModelWrapper:
+    """Give every tensor a static shape and fold constants. The verification input fills open dimensions."""
+    shapes = shapes_for_build(model.model, shapes, getattr(cfg, "verify_input_npy", None))
+    return ModelWrapper(fix_shapes(model.model, shapes, values))
+
+
+@BuildStep
+def step_adapt_io(model: ModelWrapper, cfg: Any, *, spec: Any = None) -> ModelWrapper:
+    """Give the ports the types and layouts in `spec`. Without one, they stay as they are."""
+    return model if spec is None else ModelWrapper(adapt_io(model.model, spec))
+
+
+@BuildStep
+def step_streamline_transformer(model: ModelWrapper, cfg: Any) -> ModelWrapper:
+    """Turn QONNX into an integer graph with thresholds."""
+    return ModelWrapper(lower.streamline(model.model))
+
+
+@BuildStep
+def step_convert_attention_to_hw(model: ModelWrapper, cfg: Any) -> ModelWrapper:
+    """Turn attention into the host's attention nodes, one per head."""
+    return ModelWrapper(lower.convert_attention(model.model, host.require_nodes))
+
+
+@BuildStep
+def step_convert_layers_to_hw(model: ModelWrapper, cfg: Any) -> ModelWrapper:
+    """Turn every other layer into hardware nodes, or say what stands in the way."""
+    return ModelWrapper(lower.convert_layers(model.model, host.require_nodes))
+
+
+@BuildStep
+def step_fold_transformer(model: ModelWrapper, cfg: Any) -> ModelWrapper:
+    """Meet `cfg.target_fps` with the least parallelism on every node, attention included."""
+    return fold.fold_for_target(model, cfg)
+
+
+@BuildStep
+def step_fix_elementwise_hls(
+    model: ModelWrapper, cfg: Any, *, stream_constants: bool = False
+) -> ModelWrapper:
+    """Make the elementwise nodes' generated C++ compile and compute the right values."""
+    return hls.fix_elementwise(model, cfg, stream_constants=stream_constants)
+
+
+@BuildStep
+def step_fix_attention_hls(model: ModelWrapper, cfg: Any) -> ModelWrapper:
+    """Make the attention nodes' generated C++ compute what was verified in Python."""
+    return hls.fix_attention(model, cfg)
+
+
+@BuildStep
+def step_simulate_cpp(model: ModelWrapper, cfg: Any) -> ModelWrapper:
+    """Compile the generated C++ with g++ and run it on the verification samples."""
+    return hls.simulate_cpp(model, cfg)
