@@ -1,0 +1,96 @@
+"""Walking a whole model, and the faults of wiring that no tool can work past."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.graph.nodes import label, subgraphs
+from finn_steps.graph.order import sorted_nodes
+
+_TYPES_BY_WIDTH = {
+    2: "INT2 UINT2",
+    4: "INT4 UINT4 FLOAT4E2M1",
+    8: "INT8 UINT8 BOOL FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ FLOAT8E8M0",
+    16: "INT16 UINT16 FLOAT16 BFLOAT16",
+    32: "INT32 UINT32 FLOAT",
+    64: "INT64 UINT64 DOUBLE COMPLEX64",
+    128: "COMPLEX128",
+}
+_BITS = {
+    code: bits
+    for name, code in TensorProto.DataType.items()
+    for bits, names in _TYPES_BY_WIDTH.items()
+    if name in names.split()
+}
+_REPAIR = "Export the model again, or repair the tool that edited it."
+
+
+def stored_bytes(tensor: TensorProto) -> int | None:
+    """The size that the tensor's shape and type call for. Strings have none."""
+    bits = _BITS.get(tensor.data_type)
+    return bits and (math.prod(tensor.dims) * bits + 7) // 8
+
+
+def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """The nodes, and those in their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
+def tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every stored tensor: initializers and attributes, in subgraphs and functions too."""
+    yield from _initializers(model.graph)
+    for body in (model.graph, *model.functions):
+        for node in nested_nodes(body.node):
+            for attribute in node.attribute:
+                if attribute.type == AttributeProto.TENSOR and attribute.HasField("t"):
+                    yield attribute.t
+                yield from attribute.tensors
+            for graph in subgraphs(node):
+                yield from _initializers(graph)
+
+
+def _initializers(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+
+
+def given_names(graph: GraphProto) -> set[str]:
+    """The tensors that exist before any node has run."""
+    sparse = (tensor.values for tensor in graph.sparse_initializer)
+    return {item.name for item in (*graph.input, *graph.initializer, *sparse)}
+
+
+def check_structure(model: ModelProto) -> None:
+    """Refuse cycles, dangling inputs and outputs, and tensors with two writers. Node order is free."""
+    check_graph(model.graph)
+    for function in model.functions:
+        ends: Any = [[{"name": name} for name in names] for names in (function.input, function.output)]
+        check_graph(GraphProto(node=function.node, input=ends[0], output=ends[1]))
+
+
+def check_graph(graph: GraphProto, outer: Iterable[str] = ()) -> None:
+    """The same for one graph and its subgraphs. `outer` names what it may capture."""
+    known = given_names(graph)
+    for node in sorted_nodes(graph, outer):
+        for name in filter(None, node.output):
+            if not isinstance(name, str):
+                raise FinnStepsError(f"The tensor name {name!r} is not UTF-8. {_REPAIR}")
+            if name in known:
+                raise FinnStepsError(f"{label(node)} writes {name!r}, which already has a source. {_REPAIR}")
+            known.add(name)
+        for inner in subgraphs(node):
+            # Sorting has already found a source for whatever the subgraph captures.
+            check_graph(inner, {name for n in nested_nodes(inner.node) for name in n.input} | _outputs(inner))
+    if missing := _outputs(graph) - known - set(outer):
+        raise FinnStepsError(f"Nothing writes the output {min(missing)!r}. {_REPAIR}")
+
+
+def _outputs(graph: GraphProto) -> set[str]:
+    return {output.name for output in graph.output}
