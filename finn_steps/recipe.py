@@ -14,5 +14,6 @@ def transformer_steps() -> list[Any]:
         steps.step_convert_layers_to_hw,
         "step_create_dataflow_partition",
         "step_specialize_layers",
+        "step_transpose_decomposition",
         "step_generate_estimate_reports",
     ]

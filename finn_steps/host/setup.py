@@ -1,20 +1,119 @@
-"""Makes the host importable, with or without Vivado."""
+"""Makes the host importable, with or without Vivado. No Xilinx variable is ever faked."""
 
+import atexit
+import contextlib
+import functools
+import importlib
 import importlib.util
 import os
+import sys
 import tempfile
+from pathlib import Path
+from typing import Any
 
 from finn_steps.errors import FinnStepsError
 
+INSTALL_FINN_PLUS = 'pip install "finn-steps[finn-plus]" (Python 3.11 or later)'
 
+
+def has_module(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError:
+        return False
+
+
+def has_finn() -> bool:
+    # PyPI's `finn` is an empty placeholder, so the top-level package proves nothing.
+    return has_module("finn.builder")
+
+
+def is_finn_plus() -> bool:
+    return has_module("finn.util.settings")
+
+
+def require_finn() -> None:
+    if not has_finn():
+        raise FinnStepsError(f"FINN is not installed. Install FINN+ with {INSTALL_FINN_PLUS}.")
+
+
+def vivado_root() -> Path | None:
+    """Where `XILINX_VIVADO` points, if Vivado is really there."""
+    root = os.environ.get("XILINX_VIVADO")
+    return Path(root) if root and Path(root, "bin", "vivado").is_file() else None
+
+
+@functools.cache
 def prepare_finn() -> None:
-    if importlib.util.find_spec("finn") is None:
-        raise FinnStepsError('FINN is not installed. Install it with: pip install "finn-steps[finn-plus]"')
-    if "FINN_BUILD_DIR" not in os.environ:
-        os.environ["FINN_BUILD_DIR"] = tempfile.mkdtemp(prefix="finn_steps_")
-    if "XILINX_VIVADO" not in os.environ:
-        import finn.xsi
+    """Supply what the host needs and lacks. A host that is already set up is left as it is."""
+    require_finn()
+    if not is_finn_plus():
+        _provide_build_directory()
+        return
+    try:
+        _provide_settings()
+        _excuse_missing_vivado()
+        # FINN+ registers this node only as a side effect of importing its module.
+        importlib.import_module("finn.custom_op.fpgadataflow.reshape")
+    except ImportError as error:
+        raise FinnStepsError(
+            f"FINN+ is installed, but cannot be imported: {error}. Complete it with {INSTALL_FINN_PLUS}."
+        ) from error
 
-        finn.xsi.SimEngine = object
-        os.environ["XILINX_VIVADO"] = "no-vivado"
-    import finn.custom_op.fpgadataflow.reshape  # noqa: F401
+
+def _provide_build_directory() -> None:
+    if not (chosen := os.environ.get("FINN_BUILD_DIR")):
+        chosen = tempfile.mkdtemp(prefix="finn_steps_")
+        atexit.register(remove_if_empty, Path(chosen))
+    try:
+        Path(chosen).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FinnStepsError(
+            f"FINN_BUILD_DIR is {chosen!r}, which cannot be created ({error.strerror}). "
+            "Unset it, or point it at a writable directory."
+        ) from error
+    os.environ["FINN_BUILD_DIR"] = str(Path(chosen).absolute())
+
+
+def remove_if_empty(directory: Path) -> None:
+    """Generated code outlives the process, because checkpoints refer to it."""
+    with contextlib.suppress(OSError):
+        directory.rmdir()
+
+
+def _provide_settings() -> None:
+    from finn.interface.settings import FINN_ROOT
+    from finn.util import settings
+
+    if settings._SETTINGS is None:
+        _provide_build_directory()
+        if not (FINN_ROOT / "settings.yaml").exists() and not Path("~/.finn").expanduser().exists():
+            # Left to look for its settings file, FINN+ creates ~/.finn. It accepts a file that is absent.
+            os.environ.setdefault("FINN_SETTINGS", str(Path(os.environ["FINN_BUILD_DIR"], "settings.yaml")))
+    # The generated Tcl reads these two. Only FINN+'s own launcher sets them.
+    os.environ.setdefault("FINN_RTLLIB", settings.get_settings().finn_rtllib)
+    os.environ.setdefault("FINN_CUSTOM_HLS", settings.get_settings().finn_custom_hls)
+
+
+class _NoSimEngine:
+    """Stands in for a class that the builder imports only for annotations."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise FinnStepsError(
+            "RTL simulation needs Vivado and FINN+'s XSI bridge. "
+            "Source Vivado's settings64.sh, then run `finn deps update`."
+        )
+
+
+def _excuse_missing_vivado() -> None:
+    import finn.util.basic
+    import finn.xsi
+    from finn.util.settings import get_settings
+
+    if not (vivado_root() and (get_settings().finn_xsi / "xsi.so").exists()):
+        vars(finn.xsi).setdefault("SimEngine", _NoSimEngine)
+    if "XILINX_VIVADO" not in os.environ:
+        # The builder's last act is to record the tool version, which raises where there is no tool.
+        for name in ("finn.util.basic", "finn.builder.build_dataflow"):
+            if name in sys.modules:
+                vars(sys.modules[name])["get_vivado_root"] = lambda: os.environ.get("XILINX_VIVADO", "none")

@@ -1,0 +1,97 @@
+"""Runs the host's builder quietly, and hands back the exception that it would swallow."""
+
+import contextlib
+import io
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from finn_steps.errors import BuildError
+from finn_steps.host.boards import Target
+from finn_steps.host.setup import prepare_finn
+
+LOG_FILE = "build_dataflow.log"
+ESTIMATE_OUTPUTS = ("estimate_reports",)
+BITFILE_OUTPUTS = (*ESTIMATE_OUTPUTS, "stitched_ip", "bitfile", "pynq_driver", "deployment_package")
+
+# Called with a step's name, its number and the count of steps; the step runs inside the context.
+Watcher = Callable[[str, int, int], AbstractContextManager[None]]
+
+
+def build_config(output_dir: Path, target: Target, *, bitfile: bool = False, **fields: Any) -> Any:
+    """A `DataflowBuildConfig` that never opens a debugger."""
+    prepare_finn()
+    from finn.builder import build_dataflow_config as config
+
+    return config.DataflowBuildConfig(
+        output_dir=str(output_dir),
+        fpga_part=target.part,
+        board=target.board,
+        shell_flow_type=target.shell_flow and config.ShellFlowType(target.shell_flow),
+        vitis_platform=target.platform,
+        generate_outputs=[
+            config.DataflowOutputType(name) for name in (BITFILE_OUTPUTS if bitfile else ESTIMATE_OUTPUTS)
+        ],
+        standalone_thresholds=True,
+        enable_build_pdb_debug=False,
+        **fields,
+    )
+
+
+def run_build(model: Path, cfg: Any, watch: Watcher) -> None:
+    """Call `build_dataflow_cfg`, with its chatter in the log alone. Raise whatever stopped it."""
+    raised: list[BaseException] = []
+
+    def watched(step: Callable[..., Any], number: int, count: int) -> Callable[..., Any]:
+        def run(model: Any, cfg: Any) -> Any:
+            try:
+                with watch(step.__name__, number, count):
+                    return step(model, cfg)
+            except BaseException as error:
+                raised.append(error)
+                raise
+
+        run.__name__ = step.__name__
+        return run
+
+    with _console_and_logging_kept() as console:
+        from finn.builder.build_dataflow import build_dataflow_cfg, resolve_build_steps
+
+        steps = resolve_build_steps(cfg)
+        cfg.steps = [watched(step, number, len(steps)) for number, step in enumerate(steps, 1)]
+        failed = build_dataflow_cfg(str(model), cfg)
+    if raised:
+        raise raised[0]
+    if failed and "KeyboardInterrupt" in console.last:
+        raise KeyboardInterrupt
+    if failed:
+        raise BuildError(f"FINN could not load or save a model. See {Path(cfg.output_dir, LOG_FILE)}.")
+
+
+class _LastLine(io.TextIOBase):
+    """A console that keeps only the last thing written. A build can print for hours."""
+
+    last = ""
+
+    def write(self, text: str) -> int:
+        self.last = text if text.strip() else self.last
+        return len(text)
+
+
+@contextlib.contextmanager
+def _console_and_logging_kept() -> Iterator[_LastLine]:
+    """The builder takes over stdout, stderr and the root logger, and gives none of them back."""
+    root, console = logging.getLogger(), _LastLine()
+    handlers, level = root.handlers, root.level
+    root.handlers = []
+    try:
+        with contextlib.redirect_stdout(console), contextlib.redirect_stderr(console):  # type: ignore[type-var]
+            yield console
+    finally:
+        for handler in root.handlers:
+            handler.close()
+        root.handlers = handlers
+        root.setLevel(level)
+        logging.captureWarnings(False)
