@@ -1,11 +1,6 @@
-"""Not written yet."""
+"""Static shapes: pins the inputs, folds constants, and says what stands in the way."""
 
-from typing import Any
+from finn_steps.shapes.fix import Diagnosis, diagnose, fix_shapes, shapes_for_build
+from finn_steps.shapes.problems import Problem
 
-
-def fix_shapes(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
-
-
-def shapes_for_build(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
+__all__ = ["Diagnosis", "Problem", "diagnose", "fix_shapes", "shapes_for_build"]

@@ -1,0 +1,83 @@
+"""Runs single nodes on constants."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnxruntime
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
+
+from finn_steps.shapes.tensors import Tensor
+
+OLDEST_IR_WITH_FUNCTIONS = 8
+ONLY_FATAL_LOGS = 4
+BAD_OPERANDS = (runtime_errors.Fail, runtime_errors.InvalidArgument, runtime_errors.RuntimeException)
+
+
+class NodeFails(Exception):
+    """The node is wrong for its operands. The text completes a sentence that starts with the node."""
+
+
+def compute(
+    node: NodeProto, operands: Sequence[Tensor], arrays: Sequence[np.ndarray], opsets: Mapping[str, int]
+) -> list[np.ndarray] | None:
+    """The node's named outputs, given one array per named operand. None where nothing here can run it."""
+    model = _model_of(node, operands, opsets)
+    feed = {port.name: array for port, array in zip(model.graph.input, arrays)}
+    session = _session(model.SerializeToString())
+    try:
+        results = session.run(None, feed) if session else _by_reference(model, feed)
+    except BAD_OPERANDS as error:
+        raise NodeFails(
+            f"fails in onnxruntime ({str(error).rpartition('Status Message: ')[2].strip()})"
+        ) from None
+    except (RuntimeError, runtime_errors.NotImplemented):  # No kernel, or a type that numpy cannot hand over.
+        results = _by_reference(model, feed)
+    if results is None or not all(isinstance(r, np.ndarray | np.generic) for r in results):
+        return None
+    return [np.asarray(r) for r in results]
+
+
+def _model_of(node: NodeProto, operands: Sequence[Tensor], opsets: Mapping[str, int]) -> ModelProto:
+    """The node alone, without names or shapes, so that all nodes of its kind share one session."""
+    inputs = [f"in{i}" if name else "" for i, name in enumerate(node.input)]
+    outputs = [f"out{i}" if name else "" for i, name in enumerate(node.output)]
+    model = ModelProto(ir_version=OLDEST_IR_WITH_FUNCTIONS)
+    domain = "" if node.domain == "ai.onnx" else node.domain
+    for name in sorted({"", domain}):
+        model.opset_import.add(domain=name, version=opsets.get(name, 1))
+    graph = model.graph
+    graph.node.add(
+        op_type=node.op_type, domain=domain, input=inputs, output=outputs, attribute=node.attribute
+    )
+    graph.input.extend(
+        helper.make_tensor_value_info(n, t.elem_type, None) for n, t in zip(inputs, operands) if n
+    )
+    graph.output.extend(ValueInfoProto(name=name) for name in outputs if name)
+    return model
+
+
+@functools.lru_cache(maxsize=256)
+def _session(model: bytes) -> onnxruntime.InferenceSession | None:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = ONLY_FATAL_LOGS
+    try:
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception:  # onnxruntime's errors share no other base.
+        return None
+
+
+def _by_reference(model: ModelProto, feed: dict[str, np.ndarray]) -> list[np.ndarray] | None:
+    """ONNX's own evaluator has the types and opsets that onnxruntime lacks."""
+    from onnx.reference import ReferenceEvaluator
+
+    try:
+        return list(ReferenceEvaluator(model).run(None, feed))
+    except Exception:  # It fails in whatever way numpy does. The node then stays in the graph.
+        return None

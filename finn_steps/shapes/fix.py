@@ -1,0 +1,91 @@
+"""Static shapes for a whole model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+from finn_steps.graph.index import ports, static_shape
+from finn_steps.graph.nodes import label
+from finn_steps.graph.order import keep_only
+from finn_steps.shapes.infer import BROADCASTING_QONNX
+from finn_steps.shapes.pins import Pins, by_name
+from finn_steps.shapes.problems import Problem, refuse
+from finn_steps.shapes.tensors import Tensor, show
+from finn_steps.shapes.walk import Walk
+
+#: Before it, every initializer had to be listed as an input.
+IR_WITH_PLAIN_CONSTANTS = 4
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    #: The fixed model. It is of use only if every problem is repairable.
+    model: ModelProto
+    problems: list[Problem]
+    notes: list[str]
+
+
+def fix_shapes(model: ModelProto, shapes: Any = None, values: Mapping[str, Any] | None = None) -> ModelProto:
+    """A copy of the model in which every tensor has a static shape and constants are folded.
+
+    `shapes` maps inputs to shapes and symbolic dimensions to sizes, or lists one shape per input, or is
+    the path of a sample file. An open batch that is not pinned becomes 1. `values` turns inputs into
+    constants. Raises `FinnStepsError` with the problems that stand in the way.
+    """
+    diagnosis = diagnose(model, shapes, values)
+    refuse(diagnosis.problems)
+    return diagnosis.model
+
+
+def diagnose(model: ModelProto, shapes: Any = None, values: Mapping[str, Any] | None = None) -> Diagnosis:
+    """Like `fix_shapes`, but returns the problems. Bad pins and graphs without an order still raise."""
+    pins = Pins(model.graph, shapes, values)
+    scope = pins.tensors()
+    fixed = ModelProto()
+    fixed.CopyFrom(model)
+    fixed.ir_version = max(fixed.ir_version, IR_WITH_PLAIN_CONSTANTS)
+    fixed.graph.initializer.extend(pins.values.values())
+    walk = Walk(fixed)
+    walk.problems += pins.problems
+    walk.fix(fixed.graph, scope)
+    if not walk.problems and all(static_shape(port) is not None for port in ports(model.graph)):
+        walk.problems += _misdeclared(walk.declared, scope)
+    if fixed.functions:
+        imported = {entry.domain for entry in fixed.opset_import}
+        for domain in sorted(walk.opsets.keys() - imported):
+            fixed.opset_import.add(domain=domain, version=walk.opsets[domain])
+        if not any(f.name in BROADCASTING_QONNX for f in fixed.functions):
+            keep_only(fixed.functions, lambda function: False)
+    notes = [f"{label(node)} stays: its result is too large to fold." for node in walk.folder.too_large]
+    return Diagnosis(fixed, walk.problems, notes)
+
+
+def shapes_for_build(model: ModelProto, shapes: Any, samples: str | Path | None) -> dict[str, Any]:
+    """`shapes`, completed from a build's verification input where they leave more than the batch open."""
+    pinned = by_name(model.graph, shapes)
+    still_open = Pins(model.graph, pinned, None).open_inputs()
+    if not still_open or not samples or not Path(samples).is_file():
+        return pinned
+    found = by_name(model.graph, Path(samples))
+    return {name: found[name] for name in still_open if name in found} | pinned
+
+
+def _misdeclared(declared: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> list[Problem]:
+    problems = []
+    for name, claim in declared.items():
+        truth = found.get(name)
+        if truth is None or truth.shape is None or claim.shape is None:
+            continue
+        if len(claim.shape) != len(truth.shape) or any(
+            c is not None and 0 <= c != t for c, t in zip(claim.shape, truth.shape)
+        ):
+            message = (
+                f"Tensor {name!r} is declared as {show(claim.shape)}, but computed as {show(truth.shape)}."
+            )
+            problems.append(Problem("declaration", message, inputs=sorted(truth.sources), repairable=True))
+    return problems

@@ -1,0 +1,56 @@
+"""Input shapes, read off sample files."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from onnx import ValueInfoProto
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.shapes.symbols import batch_axis, declared_dims
+from finn_steps.shapes.tensors import Dims
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an .npz by name, or the one array of an .npy."""
+    try:
+        loaded = np.load(path, mmap_mode="r")
+        if isinstance(loaded, np.ndarray):
+            return {"arr_0": loaded}
+        with loaded:
+            return dict(loaded)
+    except OSError as error:
+        raise FinnStepsError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile):
+        raise FinnStepsError(
+            f"{path} holds no numeric arrays. Write it with numpy.save or numpy.savez."
+        ) from None
+
+
+def samples_by_input(path: str | PathLike[str], names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Arrays belong to inputs by name, or by position where no name matches."""
+    arrays = read_arrays(Path(path))
+    if named := {name: arrays[name] for name in names if name in arrays}:
+        return named
+    if len(arrays) != len(names):
+        raise FinnStepsError(
+            f"{path} holds {len(arrays)} array(s), but the model's inputs are {', '.join(map(repr, names))}. "
+            "Give an .npz with one array per input."
+        )
+    return dict(zip(names, arrays.values()))
+
+
+def sample_shape(port: ValueInfoProto, array: np.ndarray) -> Dims:
+    """The shape of one sample. The leading axis counts samples, in place of the batch or in front."""
+    dims = declared_dims(port)
+    if dims is None:
+        return array.shape
+    if array.ndim == len(dims) + 1:
+        return array.shape[1:]
+    if array.ndim == len(dims) > 0 and (dims[0] == 1 or batch_axis(dims) == 0):
+        return (None, *array.shape[1:])
+    return array.shape

@@ -1,0 +1,223 @@
+"""The one forward pass: checks each node, infers its outputs, and folds it where it can."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from dataclasses import replace
+
+from onnx import GraphProto, ModelProto, NodeProto, helper
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.graph.annotations import datatypes
+from finn_steps.graph.index import FreshNames
+from finn_steps.graph.nodes import STANDARD_DOMAINS, attributes, is_hardware, label, reads, subgraphs
+from finn_steps.graph.order import sorted_nodes
+from finn_steps.shapes import inline, rules
+from finn_steps.shapes.compute import NodeFails
+from finn_steps.shapes.control import CONTROL_FLOW
+from finn_steps.shapes.folding import Folder, stated_value
+from finn_steps.shapes.infer import (
+    BROADCASTING_QONNX,
+    DECIDING_OPERANDS,
+    FLOATS,
+    BreaksSchema,
+    ask_implementation,
+    infer,
+)
+from finn_steps.shapes.problems import Problem, at_node, mismatch, value_dependence
+from finn_steps.shapes.rewrite import write_back
+from finn_steps.shapes.tensors import Tensor
+
+Scope = MutableMapping[str, Tensor]
+#: Functions that call functions can multiply a tiny file without end.
+MOST_INLINED_NODES = 200_000
+DEEPEST_INLINING = 64
+ABSENT = Tensor()
+
+
+class Walk:
+    """Rewrites a model in place, and collects its problems on the way."""
+
+    def __init__(self, model: ModelProto) -> None:
+        self.problems: list[Problem] = []
+        #: What the model itself says about its tensors. Believed only where nothing else knows.
+        self.declared: dict[str, Tensor] = {}
+        imports = [entry for owner in (*model.functions, model) for entry in owner.opset_import]
+        self.opsets = {"" if o.domain in STANDARD_DOMAINS else o.domain: o.version for o in imports}
+        self.folder = Folder(self.opsets)
+        self._functions = {(f.domain, f.name, getattr(f, "overload", "")): f for f in model.functions}
+        self._fresh = FreshNames(_names(model.graph))
+        self._inlined = 0
+        self._blamed: set[str] = set()
+
+    def fix(self, graph: GraphProto, scope: Scope) -> list[Tensor]:
+        """Fix a graph whose inputs are in `scope`, and return its outputs."""
+        for info in (*graph.value_info, *graph.output):
+            self.declared[info.name] = Tensor.of_type(info.name, info.type)
+        self._enter_constants(graph, scope)
+        nodes = _needed(sorted_nodes(graph, _known(graph.node, scope)), graph)
+        kept = [node for node in self._expanded(nodes, scope, 0) if self._visit(node, scope)]
+        if missing := [o.name for o in graph.output if o.name not in scope]:
+            raise FinnStepsError(f"No node writes the output {missing[0]!r}. Export the model again.")
+        write_back(graph, kept, scope, self._fresh)
+        return [scope[o.name] for o in graph.output]
+
+    def _enter_constants(self, graph: GraphProto, scope: Scope) -> None:
+        kinds = datatypes(graph)
+        for value in graph.initializer:
+            scope[value.name] = tensor = Tensor.of_value(value.name, value)
+            self.folder.admit(tensor)
+            if value.data_type in FLOATS and not kinds.get(value.name, "FLOAT").startswith("FLOAT"):
+                self.folder.quantized.add(value.name)
+        for sparse in graph.sparse_initializer:
+            name = sparse.values.name
+            scope[name] = Tensor(
+                name, sparse.values.data_type, tuple(sparse.dims), obstacle=f"sparse {name!r}"
+            )
+
+    def _expanded(self, nodes: list[NodeProto], scope: Scope, depth: int) -> Iterator[NodeProto]:
+        """The nodes with functions and decided branches spliced in. Lazy, as a decision needs the walk so far."""
+        for node in nodes:
+            body = self._body(node, scope)
+            if body is None:
+                yield node
+                continue
+            self._inlined += len(body)
+            if depth >= DEEPEST_INLINING or self._inlined > MOST_INLINED_NODES:
+                raise FinnStepsError(
+                    f"{label(node)} unfolds into more than {MOST_INLINED_NODES} nodes or {DEEPEST_INLINING} "
+                    "levels of functions. Export the model without recursive functions."
+                )
+            yield from self._expanded(
+                sorted_nodes(GraphProto(node=body), _known(body, scope)), scope, depth + 1
+            )
+
+    def _body(self, node: NodeProto, scope: Scope) -> list[NodeProto] | None:
+        function = self._functions.get((node.domain, node.op_type, getattr(node, "overload", "")))
+        if function and node.op_type not in BROADCASTING_QONNX:
+            return inline.function_body(node, function, self._fresh)
+        if node.op_type == "If" and node.input and (condition := scope[node.input[0]]).value:
+            branch = attributes(node).get("then_branch" if condition.array().all() else "else_branch")
+            return branch and inline.branch_body(node, branch, self._fresh)
+        return None
+
+    def _visit(self, node: NodeProto, scope: Scope) -> bool:
+        """Enter the node's outputs in the scope, and say whether the node stays."""
+        operands = [scope[name] if name else ABSENT for name in node.input]
+        operands += [scope[name] for name in reads(node)[sum(map(bool, node.input)) :]]
+        if node.op_type == "CastLike" and len(operands) == 2 and operands[0].value and operands[1].elem_type:
+            node.op_type = "Cast"
+            node.attribute.append(helper.make_attribute("to", operands.pop().elem_type))
+            del node.input[1]
+        known = len(self.problems)
+        try:
+            outputs = self._outputs(node, operands, scope)
+        except BreaksSchema as error:
+            remedy = (
+                "If its form is of another opset, run step_legalize_opset or `finn-steps legalize` first."
+            )
+            self.problems.append(at_node("schema", node, f"{error}. {remedy}", operands))
+            outputs = self._intended(node, operands)
+        except NodeFails as error:
+            self.problems.append(mismatch(node, str(error), operands))
+            outputs = self._intended(node, operands)
+        sources = frozenset().union(*(t.sources for t in operands))
+        unknown = {
+            "varies_with": frozenset().union(*(t.varies_with for t in operands)),
+            "obstacle": next((t.obstacle for t in (*operands, *outputs) if t.obstacle), ""),
+            "excused": len(self.problems) > known
+            or any(t.excused or not t.static for t in operands if t.name),
+        }
+        for tensor in outputs:
+            scope[tensor.name] = replace(tensor, sources=sources, **({} if tensor.value else unknown))
+        return not all(t.value for t in outputs)
+
+    def _outputs(self, node: NodeProto, operands: list[Tensor], scope: Scope) -> list[Tensor]:
+        given = [t for t in operands if t.name]
+        standard = node.domain in STANDARD_DOMAINS
+        if standard and (value := stated_value(node, operands)) is not None:
+            tensor = Tensor.of_value(node.output[0], value)
+            self.folder.admit(tensor)
+            return [tensor]
+        if not all(t.elem_type or t.container for t in given):
+            return self._intended(node, operands)
+        if standard and node.op_type in CONTROL_FLOW:
+            outputs = CONTROL_FLOW[node.op_type](node, operands, lambda g, ins: self._descend(g, ins, scope))
+        else:
+            outputs = infer(node, operands, self.opsets) or [Tensor(name) for name in node.output if name]
+        if all(t.value for t in given) and not any(subgraphs(node)) and not any(t.container for t in outputs):
+            folded = self.folder.fold(node, operands, outputs)
+            if not isinstance(folded, str):
+                return folded
+            outputs = [replace(t, obstacle=folded) for t in outputs]
+        if all(t.static and (t.elem_type or t.container) for t in outputs):
+            return outputs
+        return self._resolve_open(node, operands, outputs)
+
+    def _descend(self, graph: GraphProto, inputs: Sequence[Tensor], scope: Scope) -> list[Tensor]:
+        own = {i.name: replace(t, name=i.name, value=None) for i, t in zip(graph.input, inputs)}
+        return self.fix(graph, ChainMap(own, scope))
+
+    def _resolve_open(self, node: NodeProto, operands: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
+        """Find the shapes that inference left open, or report why there are none."""
+        standard = node.domain in STANDARD_DOMAINS
+        positions = (
+            {**DECIDING_OPERANDS, "If": (0,), "Loop": (0, 1)}.get(node.op_type, ()) if standard else ()
+        )
+        deciders = [t for i, t in enumerate(operands) if i in positions and t.name and not t.value]
+        if news := [t for t in deciders if not t.excused]:
+            problem = value_dependence(node, news, operands)
+            # One pin cures all the nodes that depend on an input, so only the first is named.
+            if not problem.inputs or not self._blamed.issuperset(problem.inputs):
+                self.problems.append(problem)
+            self._blamed.update(problem.inputs)
+            return outputs
+        if self.problems and (deciders or not all(t.static for t in operands if t.name)):
+            return outputs
+        declared = [self.declared.get(t.name, ABSENT) for t in outputs]
+        complete = all(t.static and t.elem_type and min(t.dims, default=0) >= 0 for t in declared)
+        if complete and is_hardware(node):
+            return declared
+        if not any(subgraphs(node)) and (found := ask_implementation(node, operands, self.opsets)):
+            return found
+        if complete:
+            return declared
+        text = (
+            f"(domain {node.domain or 'ai.onnx'!r}) has outputs whose shapes cannot be inferred. "
+            "Declare them in the model's value_info, or export it with operators of static shape."
+        )
+        self.problems.append(at_node("unknown-shape", node, text, operands))
+        return outputs
+
+    def _intended(self, node: NodeProto, operands: list[Tensor]) -> list[Tensor]:
+        """What a node that cannot be inferred was meant to give, so that problems behind it are found too."""
+        names = [name for name in node.output if name]
+        if node.op_type == "Reshape" and operands:
+            return [Tensor(n, operands[0].elem_type, rules.reshape_target(node, operands)) for n in names]
+        if node.op_type.startswith("Scatter") and operands:
+            return [Tensor(n, operands[0].elem_type, operands[0].shape) for n in names]
+        return [self.declared.get(name, Tensor(name)) for name in names]
+
+
+def _needed(nodes: list[NodeProto], graph: GraphProto) -> list[NodeProto]:
+    """The sorted nodes without those that no output needs, whose problems are nobody's."""
+    wanted, needed = {o.name for o in graph.output}, []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.output):
+            wanted.update(reads(node))
+            needed.append(node)
+    return needed[::-1]
+
+
+def _known(nodes: Iterable[NodeProto], scope: Scope) -> list[str]:
+    return [name for node in nodes for name in reads(node) if name in scope]
+
+
+def _names(graph: GraphProto) -> Iterator[str]:
+    """The names of all nodes and tensors, at any depth."""
+    yield from (t.name for t in (*graph.input, *graph.initializer))
+    for node in graph.node:
+        yield from (node.name, *node.output)
+        for inner in subgraphs(node):
+            yield from _names(inner)
