@@ -1,0 +1,1 @@
+"""Speed, memory and agreement, each beside its peer. See docs/benchmarks.md."""

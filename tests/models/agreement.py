@@ -1,0 +1,54 @@
+"""Puts a generated model through the real `finn-steps build`, and judges the result."""
+
+import contextlib
+import io
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from finn_steps import cli
+
+ATTENTION = "ScaledDotProductAttention"
+NEVER_ON_THE_HOST = {"MatMul", "Gemm", "Einsum", "Conv", "Softmax"}
+
+
+@dataclass(frozen=True)
+class Build:
+    out: Path
+    exit_code: int
+    errors: str
+
+    def statuses(self):
+        report = json.loads((self.out / "report/verification.json").read_text(encoding="utf-8"))
+        return {row["step"]: row["status"] for row in report["steps"]}
+
+    def op_types(self, checkpoint):
+        return [n.op_type for n in onnx.load(self.out / f"intermediate_models/{checkpoint}.onnx").graph.node]
+
+    def fault(self, heads):
+        """Why this is not `heads` attention heads in hardware that agree with PyTorch, or None."""
+        if self.exit_code:
+            return f"exit {self.exit_code}: {' '.join(self.errors.split())}"
+        if unchecked := {step: s for step, s in self.statuses().items() if s not in ("pass", "ties")}:
+            return f"not verified: {unchecked}"
+        if left := NEVER_ON_THE_HOST.intersection(self.op_types("dataflow_parent")):
+            return f"left on the host: {sorted(left)}"
+        fused = sum(op.startswith(ATTENTION) for op in self.op_types("step_generate_estimate_reports"))
+        return None if fused == heads else f"{fused} attention nodes for {heads} heads"
+
+
+def build_arguments(case, folder):
+    """Write `case` to `folder`. Returns the command line that builds it into `folder`/out."""
+    model, samples, expected = case.write(folder)
+    return [
+        str(a) for a in ("build", model, "--input", samples, "--expected", expected, "-o", folder / "out")
+    ]
+
+
+def build(case, folder):
+    errors = io.StringIO()
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(errors):
+        exit_code = cli.main(build_arguments(case, folder))
+    return Build(folder / "out", exit_code, errors.getvalue())
