@@ -1,7 +1,5 @@
-"""Not written yet."""
+"""Parallelism for a frame rate, and what attention costs."""
 
-from typing import Any
+from finn_steps.fold.plan import fold_for_target
 
-
-def fold_for_target(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
+__all__ = ["fold_for_target"]

@@ -1,0 +1,96 @@
+"""Resources of an attention node, counted from its structure. The host estimates them at zero.
+
+The method and its constants are in docs/folding.md. None of it was checked against synthesis.
+"""
+
+import math
+from collections import Counter
+
+from onnx import NodeProto
+from qonnx.core.datatype import DataType
+
+from finn_steps.graph.index import GraphIndex
+from finn_steps.graph.nodes import attributes
+
+FLOAT_BITS = 32
+LUT_RAM_DEPTH = 64
+SHIFT_REGISTER_DEPTH = 32
+BRAM_SHAPES = ((36, 512), (18, 1024), (9, 2048), (4, 4096), (2, 8192), (1, 16384))
+URAM_WIDTH, URAM_DEPTH = 72, 4096
+BUFFER_COPIES = 3  # two halves of a ping-pong buffer, and a FIFO of the same size behind it
+CONTROL = Counter(LUT=1200)  # two matrix units and two tilers
+SOFTMAX_LANE = {"LUT": 2700, "DSP": 15}  # float32: convert, subtract, scale, exp, round, divide
+SOFTMAX_ROW = Counter(LUT=1100)  # float32: convert and divide the row's sum
+
+# The attribute that turns each set of thresholds on, and the type in which they are compared.
+THRESHOLDS = (("ActQKMatMul", "AccQKMatMul"), ("ActASoftmax", "AccASoftmax"), ("ActAVMatMul", "AccAVMatMul"))
+DEFAULT_TYPE = "UINT32"
+
+
+def attention_cost(node: NodeProto, index: GraphIndex) -> dict[str, Counter[str]]:
+    """LUT, BRAM_18K, URAM and DSP for each part of the operator."""
+    a = attributes(node)
+
+    def bits(attribute: str) -> int:
+        default = "FLOAT32" if attribute == "AccASoftmax" else DEFAULT_TYPE
+        return DataType[a.get(attribute, default)].bitwidth()
+
+    key_lanes, value_lanes = a["QKDim"] // a["EmbFold"], a["VDim"] // a["EmbFold"]
+    score_lanes = a["KVLen"] // a["SeqFold"]
+    tiles = a["EmbFold"] * a["SeqFold"]
+    in_dsp = a.get("mac_resource") == "dsp"
+
+    multipliers = _products(key_lanes * score_lanes, bits("QType") + bits("KType"), in_dsp)
+    multipliers += _products(value_lanes * score_lanes, bits("AType") + bits("VType"), in_dsp)
+    multipliers["LUT"] += score_lanes * bits("AccQKMatMul") + value_lanes * bits("AccAVMatMul")
+
+    buffers: Counter[str] = Counter()
+    for word in (key_lanes * bits("KType"), value_lanes * bits("VType")):
+        buffers += _times(BUFFER_COPIES, _memory(word * score_lanes, tiles, a.get("ram_style")))
+
+    softmax = SOFTMAX_ROW + _times(score_lanes, SOFTMAX_LANE)
+    row_fifo_bits = score_lanes * (3 * bits("OutQKMatMul") + FLOAT_BITS + bits("AType"))
+    softmax["LUT"] += row_fifo_bits * math.ceil(a["SeqFold"] / SHIFT_REGISTER_DEPTH)
+
+    thresholds: Counter[str] = Counter()
+    tables = iter(node.input[4 if a.get("mask_mode") in ("const", "input") else 3 :])
+    for (switch, compared_as), lanes in zip(THRESHOLDS, (score_lanes, score_lanes, value_lanes)):
+        if a.get(switch) == "thresholds":
+            *rows, steps = index.shape(next(tables)) or (1,)
+            word = lanes * steps * bits(compared_as)
+            thresholds["LUT"] += math.ceil(word / 2) + lanes * steps
+            if (depth := math.prod(rows) // lanes) > 1:
+                thresholds += _memory(word, depth, a.get("ram_style_thresholds"))
+
+    mask: Counter[str] = Counter()
+    if a.get("mask_mode") == "const":
+        mask = _memory(score_lanes, a["QLen"] * a["SeqFold"], a.get("ram_style_mask"))
+
+    return {
+        "multipliers": multipliers,
+        "key and value buffers": buffers,
+        "softmax": softmax,
+        "thresholds": thresholds,
+        "mask": mask,
+        "control": CONTROL.copy(),
+    }
+
+
+def _products(count: int, product_bits: int, in_dsp: bool) -> Counter[str]:
+    """Multipliers with their adder tree, by the host's formula for its own matrix unit."""
+    adders = 2 * product_bits
+    if in_dsp:
+        return _times(count, {"DSP": math.ceil(product_bits / 48), "LUT": adders})
+    return _times(count, {"LUT": (2 * math.ceil(product_bits / 6) - 1) * product_bits + adders})
+
+
+def _memory(width: int, depth: int, style: str | None) -> Counter[str]:
+    if style == "ultra":
+        return Counter(URAM=math.ceil(width / URAM_WIDTH) * math.ceil(depth / URAM_DEPTH))
+    if style == "distributed" or (style != "block" and depth <= 2 * LUT_RAM_DEPTH):
+        return Counter(LUT=width * math.ceil(depth / LUT_RAM_DEPTH))
+    return Counter(BRAM_18K=min(math.ceil(width / w) * math.ceil(depth / d) for w, d in BRAM_SHAPES))
+
+
+def _times(count: int, cost: dict[str, int]) -> Counter[str]:
+    return Counter({resource: count * amount for resource, amount in cost.items()})

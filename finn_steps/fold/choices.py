@@ -1,0 +1,156 @@
+"""The foldings that a node can take, and what its C++ or RTL demands of them."""
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+Folding = dict[str, int]
+
+MAX_WORD_BITS = 8191  # of an `ap_uint`, and so of any stream that meets HLS code
+MAX_HLS_INPUT_FOLDS = 1024  # the HLS matrix unit holds one input vector in registers
+MIN_RTL_LAYERNORM_FOLDS = 13
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A specialized hardware node, through the host's own class for it."""
+
+    op: Any
+    constants: Collection[str]
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.op.get_nodeattr(attribute)
+
+    @property
+    def name(self) -> str:
+        return self.op.onnx_node.name
+
+    @property
+    def op_type(self) -> str:
+        return self.op.onnx_node.op_type
+
+    @property
+    def kind(self) -> str:
+        kind = self.op_type.removesuffix("_hls").removesuffix("_rtl")
+        return "Elementwise" if kind.startswith("Elementwise") else kind
+
+    def has(self, attribute: str) -> bool:
+        return attribute in self.op.get_nodeattr_types()
+
+    def fold(self, folding: Folding) -> None:
+        for attribute, value in folding.items():
+            self.op.set_nodeattr(attribute, value)
+
+    def cycles(self) -> int:
+        """The host's estimate. Where it has none (LayerNorm in HLS), one output word per cycle."""
+        return int(self.op.get_exp_cycles()) or math.prod(map(int, self.op.get_folded_output_shape()[:-1]))
+
+    def streams(self, getter: str) -> list[Any]:
+        """What the host's `getter`, with `{}` for "in" or "out", says of each stream."""
+        node = self.op.onnx_node
+        inputs = [i for i, name in enumerate(node.input) if name not in self.constants]
+        ports = {"in": inputs, "out": range(len(node.output))}
+        return [getattr(self.op, getter.format(side))(i) for side in ports for i in ports[side]]
+
+
+def divisors(number: int) -> list[int]:
+    small = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
+    return sorted({*small, *(number // d for d in small)})
+
+
+def _every_stream(layer: Layer) -> int:
+    return math.gcd(*(int(shape[-1]) for shape in layer.streams("get_normal_{}put_shape")))
+
+
+def _first_input(layer: Layer) -> int:
+    return int(layer.op.get_normal_input_shape()[-1])
+
+
+def _output(layer: Layer) -> int:
+    return int(layer.op.get_normal_output_shape()[-1])
+
+
+def _transposed_too(layer: Layer) -> int:
+    shape = layer["transpose_in_shape"]
+    last = layer["perm"][-1] if layer.has("perm") else -2
+    return math.gcd(_every_stream(layer), shape[-1], shape[last])
+
+
+def _lanes(attribute: str, extent: Callable[[Layer], int]) -> Callable[[Layer], list[Folding]]:
+    return lambda layer: [{attribute: lanes} for lanes in divisors(extent(layer))]
+
+
+def _matrix(layer: Layer) -> list[Folding]:
+    """For equal multipliers, fewer PE means fewer accumulators."""
+    pairs = [(pe * simd, pe, simd) for pe in divisors(layer["MH"]) for simd in divisors(layer["MW"])]
+    return [{"PE": pe, "SIMD": simd} for _, pe, simd in sorted(pairs)]
+
+
+def _attention(layer: Layer) -> list[Folding]:
+    """For equal multipliers, more SeqFold means fewer floating-point Softmax lanes."""
+    embeddings, sequences = divisors(math.gcd(layer["QKDim"], layer["VDim"])), divisors(layer["KVLen"])
+    pairs = [(emb * seq, seq, emb) for emb in embeddings for seq in sequences]
+    return [{"EmbFold": emb, "SeqFold": seq} for _, seq, emb in sorted(pairs, reverse=True)]
+
+
+def _window(layer: Layer) -> list[Folding]:
+    if layer["depthwise"]:
+        return []  # its SIMD sets the order of the values, so it must stay equal to its reader's PE
+    serial = [{"SIMD": simd, "parallel_window": 0} for simd in divisors(layer["IFMChannels"])]
+    return [*serial, {"SIMD": layer["IFMChannels"], "parallel_window": 1}]
+
+
+CHOICES: dict[str, Callable[[Layer], list[Folding]]] = {
+    "MVAU": _matrix,
+    "ScaledDotProductAttention": _attention,
+    "ConvolutionInputGenerator": _window,
+    "LabelSelect": _lanes("PE", _first_input),
+    **dict.fromkeys(("Elementwise", "HWWhere"), _lanes("PE", _output)),
+    **dict.fromkeys(("Shuffle", "InnerShuffle", "OuterShuffle"), _lanes("SIMD", _transposed_too)),
+    **dict.fromkeys(
+        ("Thresholding", "Requant", "PWPolyF", "GlobalAccPool", "DuplicateStreams", "ReplicateStream"),
+        _lanes("PE", _every_stream),
+    ),
+    **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze"), _lanes("PE", _every_stream)),
+    **dict.fromkeys(
+        ("StreamingSplit", "StreamingConcat", "LayerNorm", "HWSoftmax", "SelectToken", "Crop"),
+        _lanes("SIMD", _every_stream),
+    ),
+    **dict.fromkeys(("FMPadding", "FMPadding_Pixel", "Pad1D"), _lanes("SIMD", _every_stream)),
+}
+
+
+def choices(layer: Layer) -> list[Folding]:
+    """Every folding that divides the layer's sizes, least parallel first. None for a layer without any."""
+    return CHOICES[layer.kind](layer) if layer.kind in CHOICES else []
+
+
+def faults(layer: Layer) -> Iterator[str]:
+    """Why the layer, as it is folded now, would not synthesize."""
+    if _widest_word(layer) > MAX_WORD_BITS:
+        yield f"a word would be wider than {MAX_WORD_BITS} bits"
+    if layer.op_type == "MVAU_hls" and layer["SIMD"] * MAX_HLS_INPUT_FOLDS < layer["MW"]:
+        yield f"SIMD must be at least MW / {MAX_HLS_INPUT_FOLDS}"
+    if layer.op_type == "MVAU_rtl" and layer["pumpedCompute"] and layer["SIMD"] == 1:
+        yield "pumpedCompute needs SIMD above 1"
+    if layer.kind == "MVAU" and layer["pumpedMemory"] and layer["PE"] == layer["SIMD"] == 1:
+        yield "pumpedMemory needs PE or SIMD above 1"
+
+
+def cautions(layer: Layer, mvau_wwidth_max: int) -> Iterator[str]:
+    """Limits that the host's own folding keeps. A folding file may exceed them."""
+    if layer.kind == "MVAU" and layer["SIMD"] * layer.op.get_input_datatype(1).bitwidth() > mvau_wwidth_max:
+        yield f"its weights per PE would be wider than mvau_wwidth_max ({mvau_wwidth_max} bits)"
+    if layer.op_type == "LayerNorm_rtl" and _first_input(layer) < MIN_RTL_LAYERNORM_FOLDS * layer["SIMD"]:
+        yield f"its RTL needs {MIN_RTL_LAYERNORM_FOLDS} or more words per token"
+
+
+def _widest_word(layer: Layer) -> float:
+    widths = layer.streams("get_{}stream_width")
+    if layer.op_type.endswith("_hls"):
+        try:
+            widths.append(layer.op.get_ap_int_max_w())
+        except Exception:  # past the limit, hosts raise: an assertion in one, an internal error in another
+            return math.inf
+    return max(widths)

@@ -1,0 +1,105 @@
+"""FINN's folding file: attributes by node name, under optional `Defaults`."""
+
+import difflib
+import json
+from pathlib import Path
+from typing import Any
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.fold.choices import Layer
+
+DEFAULTS = "Defaults"
+# A full build adds these after folding, and lists them in the files that it writes.
+LATER_NODES = ("StreamingFIFO", "StreamingDataWidthConverter", "IODMA", "TLastMarker")
+WRITTEN_ATTRIBUTES = (
+    *("PE", "SIMD", "EmbFold", "SeqFold", "parallel_window", "mem_mode", "resType", "mac_resource"),
+    *("ram_style", "ram_style_thresholds", "ram_style_mask", "depth_trigger_bram", "depth_trigger_uram"),
+    "runtime_writeable_weights",
+)
+
+Entries = dict[str, dict[str, Any]]
+
+
+def read_entries(path: str | Path) -> Entries:
+    try:
+        entries = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
+    except OSError as error:
+        raise FinnStepsError(f"Cannot read the folding file {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise FinnStepsError(f"The folding file {path} is not valid JSON: {error}.") from None
+    if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
+        raise FinnStepsError(
+            f'The folding file {path} must map node names to attributes, as in {{"MVAU_hls_0": {{"PE": 2}}}}.'
+        )
+    for attribute, pairs in entries.get(DEFAULTS, {}).items():
+        paired = isinstance(pairs, list) and len(pairs) % 2 == 0
+        if not paired or not all(isinstance(op_types, str | list) for op_types in pairs[1::2]):
+            raise FinnStepsError(
+                f"In the folding file {path}, {DEFAULTS} gives {attribute} as {pairs!r}. "
+                'Write [VALUE, "all"] or [VALUE, ["OP_TYPE", ...]].'
+            )
+    return entries
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for key, value in pairs:
+        if merged.setdefault(key, value) != value:
+            raise ValueError(f"{key!r} is given twice, with different values")
+    return merged
+
+
+def apply_file(path: str | Path, layers: list[Layer]) -> Entries:
+    """Set what the file says on the layers, and return it for each of them."""
+    entries = read_entries(path)
+    names = {layer.name for layer in layers}
+    for name in entries:
+        if name not in names and name != DEFAULTS and not name.startswith(LATER_NODES):
+            near = difflib.get_close_matches(name, sorted(names))
+            raise FinnStepsError(
+                f"The folding file {path} names {name!r}, but the model has no such layer. "
+                + (f"Did you mean {' or '.join(near)}? " if near else "")
+                + "A build without the file lists every layer in report/auto_folding_config.json."
+            )
+    given = {}
+    for layer in layers:
+        given[layer.name] = {**_defaults(entries, layer), **entries.get(layer.name, {})}
+        for attribute, value in given[layer.name].items():
+            if fault := _set(layer, attribute, value):
+                raise FinnStepsError(
+                    f"The folding file {path} sets {attribute} of {layer.name} to {value!r}, but {fault}."
+                )
+    return given
+
+
+def _defaults(entries: Entries, layer: Layer) -> dict[str, Any]:
+    return {
+        attribute: value
+        for attribute, pairs in entries.get(DEFAULTS, {}).items()
+        for value, op_types in zip(pairs[::2], pairs[1::2])
+        if (layer.has(attribute) if op_types == "all" else layer.op_type in op_types)
+    }
+
+
+def _set(layer: Layer, attribute: str, value: Any) -> str | None:
+    if not layer.has(attribute):
+        return f"it has no such attribute. It has {', '.join(filter(layer.has, WRITTEN_ATTRIBUTES))}"
+    try:
+        layer.op.set_nodeattr(attribute, value)
+    except (TypeError, ValueError, AssertionError):
+        _, _, default, *allowed = layer.op.get_nodeattr_types()[attribute]
+        if allowed and allowed[0]:
+            return f"it takes one of {', '.join(sorted(map(repr, allowed[0])))}"
+        return f"it takes a value like {default!r}"
+    return None
+
+
+def entries_of(layers: list[Layer], given: Entries) -> Entries:
+    """A file that reproduces the layers as they are, with whatever else the user's file set."""
+    entries: Entries = {DEFAULTS: {}}
+    for layer in layers:
+        known = layer.op.get_nodeattr_types()
+        attributes = [*(name for name in WRITTEN_ATTRIBUTES if name in known), *given.get(layer.name, ())]
+        if attributes:
+            entries[layer.name] = {attribute: layer[attribute] for attribute in attributes}
+    return entries

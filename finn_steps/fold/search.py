@@ -1,0 +1,95 @@
+"""Finds the least parallel folding of one layer that keeps a pace."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from finn_steps.errors import BuildError, FinnStepsError
+from finn_steps.fold.choices import Folding, Layer, cautions, choices, faults
+
+
+@dataclass(frozen=True)
+class Fit:
+    folding: Folding
+    cycles: int
+    limit: str | None = None
+    """Why no folding is faster, where this one misses the pace."""
+
+
+class Search:
+    """One layer's foldings, less those that contradict what the user's file `pinned`."""
+
+    def __init__(self, layer: Layer, pinned: dict[str, Any], mvau_wwidth_max: int) -> None:
+        self.layer = layer
+        self._wwidth_max = mvau_wwidth_max
+        self._cycles: dict[int, int] = {}
+        every = choices(layer)
+        self._pinned = {name: value for name, value in pinned.items() if every and name in every[0]}
+        self._choices = [folding for folding in every if self._pinned.items() <= folding.items()]
+        self._present = {name: layer[name] for name in (every[0] if every else ())}
+        if every and not self._choices:
+            valid = (f"{name} in {sorted({f[name] for f in every})}" for name in every[0])
+            raise FinnStepsError(
+                f"The folding file gives {layer.name} {describe(self._pinned)}, which does not fit its "
+                f"sizes. It takes {' and '.join(valid)}."
+            )
+
+    def as_it_stands(self) -> Fit:
+        """The layer's present folding if that is sound, otherwise the least parallel one."""
+        if self._present in self._choices and not any(faults(self.layer)):
+            return Fit(self._present, self.layer.cycles())
+        return self.within(float("inf"))
+
+    def within(self, pace: float) -> Fit:
+        """The least parallel folding that takes at most `pace` cycles; failing that, the fastest."""
+        if not self._choices:
+            cycles = self.layer.cycles()
+            return Fit({}, cycles, None if cycles <= pace else "this step has no folding for its kind")
+        order = range(len(self._choices))
+        for i in order:
+            if self._cycles_of(i) <= pace and not self._objection(i):
+                return Fit(self._choices[i], self._cycles_of(i))
+        fastest_first = sorted(order, key=self._cycles_of)
+        for place, i in enumerate(fastest_first):
+            if not self._objection(i):
+                faster = [j for j in fastest_first[:place] if self._cycles_of(j) < self._cycles_of(i)]
+                return Fit(self._choices[i], self._cycles_of(i), self._limit(faster))
+        return self._least_that_synthesizes(pace)
+
+    def _least_that_synthesizes(self, pace: float) -> Fit:
+        """Where every folding is past some limit, the cautions yield."""
+        for i, folding in enumerate(self._choices):
+            self.layer.fold(folding)
+            if not any(faults(self.layer)):
+                cycles = self._cycles_of(i)
+                return Fit(folding, cycles, None if cycles <= pace else self._objection(i))
+        fault = next(faults(self.layer))
+        if self._pinned:
+            raise FinnStepsError(
+                f"The folding file gives {self.layer.name} {describe(self._pinned)}, but then {fault}."
+            )
+        raise BuildError(
+            f"No folding of {self.layer.name} can be synthesized: {fault}. "
+            "Give the layer sizes with more divisors, or fewer bits."
+        )
+
+    def _cycles_of(self, i: int) -> int:
+        if i not in self._cycles:
+            self.layer.fold(self._choices[i])
+            self._cycles[i] = self.layer.cycles()
+        return self._cycles[i]
+
+    def _objection(self, i: int) -> str | None:
+        self.layer.fold(self._choices[i])
+        soft = iter(()) if "SIMD" in self._pinned else cautions(self.layer, self._wwidth_max)
+        return next(soft, None) or next(faults(self.layer), None)
+
+    def _limit(self, faster: list[int]) -> str:
+        if faster:
+            return f"with more parallelism, {self._objection(faster[-1])}"
+        if self._pinned:
+            return f"the folding file sets {describe(self._pinned)}"
+        return "it is fully parallel"
+
+
+def describe(folding: Folding) -> str:
+    return ", ".join(f"{name}={value}" for name, value in folding.items())
