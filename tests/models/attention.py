@@ -50,7 +50,10 @@ class Multihead(nn.Module):
         if padding is not None:
             padding = masks.padding_bias(padding) if additive and mask is None else masks.is_padding(padding)
         source = x if memory is None else memory
-        return self.core(x, source, source, key_padding_mask=padding, attn_mask=mask)[0]
+        y = self.core(x, source, source, key_padding_mask=padding, attn_mask=mask)[0]
+        if not torch.jit.is_tracing():
+            x.rename_(None)  # Brevitas names the axes of its caller's tensor, which BatchNorm rejects
+        return y
 
 
 class Projected(nn.Module):

@@ -102,7 +102,7 @@ class FeedForward(nn.Module):
     def __init__(self, spec):
         super().__init__()
         self.gemm = spec.gemm
-        activated = quantizers.unsigned(spec) if spec.activation == "relu" else None
+        activated = quantizers.unsigned(spec) if spec.activation == "relu" and not spec.signed_relu else None
         self.up = quantizers.linear(spec, spec.embed, spec.hidden)
         self.activation = ACTIVATIONS[spec.activation]()
         self.down = quantizers.linear(spec, spec.hidden, spec.embed, activated)

@@ -60,7 +60,7 @@ def layer_options(spec, input_quant=None):
     """The arguments that QuantLinear and QuantConv2d share."""
     return {
         "bias": spec.bias != "none",
-        "input_quant": input_quant or signed(spec),
+        "input_quant": signed(spec) if input_quant is None else input_quant,
         "weight_quant": weights(spec),
         "bias_quant": bias(spec),
     }

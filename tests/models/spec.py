@@ -62,6 +62,7 @@ class Spec:
     norm: str = "none"
     pre_norm: bool = False
     activation: str = "relu"
+    signed_relu: bool = False  # ReLU is followed by a signed quantizer, half of whose levels go unused
     residual: str = "shared"  # one quantizer for both operands, one each, or none
     bias: str = "quantized"
     per_channel: bool = False
@@ -217,5 +218,9 @@ def random_spec(seed):
         "class_token": 0.15,
         "quantized_output": 0.5,
         "open_batch": 0.15,
+        "signed_relu": 0.3,
     }
-    return _settled(options | {name: sometimes(chance) for name, chance in chances.items()})
+    options |= {name: sometimes(chance) for name, chance in chances.items()}
+    if options["class_token"] and options["pooling"] == "first":
+        options["mask"] = "none"  # a class token that reads only itself gives a constant output
+    return _settled(options)
