@@ -17,6 +17,7 @@ from finn_steps.fold.search import Fit, Search
 from finn_steps.graph.files import write_text
 from finn_steps.graph.nodes import HARDWARE_DOMAIN, is_hardware, label
 from finn_steps.host import prepare_finn
+from finn_steps.host.boards import capacity
 
 FOLDING_REPORT = "folding.json"
 CHOSEN_FILE, APPLIED_FILE = "auto_folding_config.json", "applied_folding_config.json"
@@ -84,9 +85,12 @@ def _record(cfg: Any, layers: list[Layer], fits: list[Fit], given: Entries, shor
     ours = reports / (APPLIED_FILE if theirs else CHOSEN_FILE)
     if not (theirs and ours.exists() and ours.samefile(theirs)):
         write_text(ours, json.dumps(entries_of(layers, given), indent=2))
+    part = cfg._resolve_fpga_part()
     report = {
         "format": 1,
         "clock_ns": cfg.synth_clk_period_ns,
+        "part": part,
+        "capacity": capacity(part),
         "target_fps": cfg.target_fps,
         "shortfall": shortfall,
         "cycles": {layer.name: fit.cycles for layer, fit in zip(layers, fits)},

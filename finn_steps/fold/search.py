@@ -44,25 +44,11 @@ class Search:
         if not self._choices:
             cycles = self.layer.cycles()
             return Fit({}, cycles, None if cycles <= pace else "this step has no folding for its kind")
-        order = range(len(self._choices))
-        for i in order:
-            if self._cycles_of(i) <= pace and not self._objection(i):
-                return Fit(self._choices[i], self._cycles_of(i))
-        fastest_first = sorted(order, key=self._cycles_of)
-        for place, i in enumerate(fastest_first):
-            if not self._objection(i):
-                faster = [j for j in fastest_first[:place] if self._cycles_of(j) < self._cycles_of(i)]
-                return Fit(self._choices[i], self._cycles_of(i), self._limit(faster))
-        return self._least_that_synthesizes(pace)
-
-    def _least_that_synthesizes(self, pace: float) -> Fit:
-        """Where every folding is past some limit, the cautions yield."""
-        for i, folding in enumerate(self._choices):
-            self.layer.fold(folding)
-            if not any(faults(self.layer)):
-                cycles = self._cycles_of(i)
-                return Fit(folding, cycles, None if cycles <= pace else self._objection(i))
-        fault = next(faults(self.layer))
+        # A SIMD that the user chose overrides the cautions, and so does having no other way.
+        for careful in (False,) if "SIMD" in self._pinned else (True, False):
+            if fit := self._best(pace, careful):
+                return fit
+        fault = self._objection(0, careful=False)
         if self._pinned:
             raise FinnStepsError(
                 f"The folding file gives {self.layer.name} {describe(self._pinned)}, but then {fault}."
@@ -72,20 +58,34 @@ class Search:
             "Give the layer sizes with more divisors, or fewer bits."
         )
 
+    def _best(self, pace: float, careful: bool) -> Fit | None:
+        order = range(len(self._choices))
+        for i in order:
+            if self._cycles_of(i) <= pace and not self._objection(i, careful):
+                return Fit(self._choices[i], self._cycles_of(i))
+        refused: dict[int, str] = {}
+        for i in sorted(order, key=self._cycles_of):
+            cycles = self._cycles_of(i)
+            if not (objection := self._objection(i, careful)):
+                faster = [why for fewer, why in refused.items() if fewer < cycles]
+                return Fit(self._choices[i], cycles, self._limit(faster))
+            refused[cycles] = objection
+        return None
+
     def _cycles_of(self, i: int) -> int:
         if i not in self._cycles:
             self.layer.fold(self._choices[i])
             self._cycles[i] = self.layer.cycles()
         return self._cycles[i]
 
-    def _objection(self, i: int) -> str | None:
+    def _objection(self, i: int, careful: bool) -> str | None:
         self.layer.fold(self._choices[i])
-        soft = iter(()) if "SIMD" in self._pinned else cautions(self.layer, self._wwidth_max)
+        soft = cautions(self.layer, self._wwidth_max) if careful else iter(())
         return next(soft, None) or next(faults(self.layer), None)
 
-    def _limit(self, faster: list[int]) -> str:
-        if faster:
-            return f"with more parallelism, {self._objection(faster[-1])}"
+    def _limit(self, objections_to_faster: list[str]) -> str:
+        if objections_to_faster:
+            return f"with more parallelism, {objections_to_faster[-1]}"
         if self._pinned:
             return f"the folding file sets {describe(self._pinned)}"
         return "it is fully parallel"

@@ -47,5 +47,16 @@ def find_board(name: str) -> Target:
     )
 
 
+def capacity(part: str) -> dict[str, int] | None:
+    """The resources that the part leaves to a design, where the host's tables have them."""
+    from finn.util.platforms import platforms
+
+    for name, target in boards().items():
+        if target.part.lower() == part.lower() and name in platforms:
+            regions = platforms[name]().compute_resources
+            return dict(zip(("LUT", "FF", "BRAM_18K", "URAM", "DSP"), map(sum, zip(*regions))))
+    return None
+
+
 def _plain(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))
