@@ -1,0 +1,84 @@
+"""Stops a build whose software nodes are more than conversions around one piece of hardware."""
+
+from __future__ import annotations
+
+import logging
+
+from onnx import GraphProto, NodeProto
+
+from finn_steps.errors import BuildError
+from finn_steps.graph.annotations import origin, software_reason
+from finn_steps.graph.nodes import reads
+from finn_steps.lower.marks import own_reason
+from finn_steps.lower.walk import PRODUCTS
+
+log = logging.getLogger(__name__)
+
+
+def require_attention_in_hardware(graph: GraphProto) -> None:
+    layout = _Layout(graph)
+    if any(map(layout.multiplies_activations, layout.software)):
+        layout.stop(layout.obstacles(host_layers=False))
+
+
+def require_one_partition(graph: GraphProto, host_layers: bool) -> None:
+    """`host_layers` lets matrix products and convolutions stay on the host, before or after the hardware."""
+    layout = _Layout(graph)
+    if obstacles := layout.obstacles(host_layers):
+        layout.stop(obstacles)
+    if len(layout.software) == len(graph.node):
+        layout.stop([node for node in layout.software if own_reason(node)])
+    for node in layout.software:
+        if reason := own_reason(node):
+            log.warning("%s stays on the host: %s", _label(node), reason)
+
+
+class _Layout:
+    """Where the software nodes of a sorted graph lie."""
+
+    def __init__(self, graph: GraphProto) -> None:
+        self.software = [node for node in graph.node if software_reason(node)]
+        self.live = {port.name for port in graph.input} - {tensor.name for tensor in graph.initializer}
+        self.after_hardware: set[str] = set()
+        self.before_hardware: set[str] = set()
+        for node in graph.node:
+            if not self.live.isdisjoint(reads(node)):
+                self.live.update(node.output)
+            if not software_reason(node) or not self.after_hardware.isdisjoint(reads(node)):
+                self.after_hardware.update(node.output)
+        for node in reversed(graph.node):
+            if not software_reason(node) or not self.before_hardware.isdisjoint(node.output):
+                self.before_hardware.update(reads(node))
+
+    def multiplies_activations(self, node: NodeProto) -> bool:
+        return node.op_type in PRODUCTS and len(node.input) > 1 and self.live.issuperset(node.input[:2])
+
+    def is_between_hardware(self, node: NodeProto) -> bool:
+        return any(name in self.after_hardware and name in self.before_hardware for name in node.output)
+
+    def obstacles(self, host_layers: bool) -> list[NodeProto]:
+        return [
+            node
+            for node in self.software
+            if self.is_between_hardware(node)
+            or self.multiplies_activations(node)
+            or (not host_layers and node.op_type in (*PRODUCTS, "Conv") and node.output[0] in self.live)
+        ]
+
+    def stop(self, obstacles: list[NodeProto]) -> None:
+        """Names the first node that a rule refused. What follows it is mostly a consequence."""
+        affected = {name for node in obstacles for name in node.output}
+        for node in self.software:
+            if not affected.isdisjoint(reads(node)):
+                affected.update(node.output)
+        cause = next((n for n in self.software if own_reason(n) and n.output[0] in affected), None)
+        if cause is None:
+            raise BuildError(
+                "No layer of this model can become hardware. Quantize its weights and activations with "
+                "Brevitas, and export it with export_qonnx."
+            )
+        raise BuildError(f"{_label(cause)} cannot become hardware: {own_reason(cause)}")
+
+
+def _label(node: NodeProto) -> str:
+    return f"{node.op_type} node {origin(node)!r}"

@@ -1,0 +1,11 @@
+"""How a rule says no."""
+
+from onnx import NodeProto
+
+
+class Refusal(Exception):
+    """The node stays in software. `culprit` is the node to blame, where that is another one."""
+
+    def __init__(self, reason: str, fix: str, culprit: NodeProto | None = None) -> None:
+        super().__init__(f"{reason}. To fix it, {fix}.")
+        self.culprit = culprit

@@ -1,0 +1,64 @@
+"""Token embeddings: a constant table read at run-time indices."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from onnx import TensorProto
+
+from finn_steps.lower.emit import Emitter, Parameter
+from finn_steps.lower.functions import Affine, compress
+from finn_steps.lower.marks import BOUNDARY
+from finn_steps.lower.refusal import Refusal
+from finn_steps.lower.routing import concatenate, reshape
+from finn_steps.lower.rules import layout
+from finn_steps.lower.rules.linear import integer_weights
+from finn_steps.lower.signals import Bounds, Stream
+from finn_steps.lower.site import Embedding, Site
+from finn_steps.lower.sums import NO_BIAS
+from finn_steps.lower.values import Const, Description, Value
+
+# A Lookup sends a whole row as one word, and HLS has no wider integer.
+WIDEST_WORD = 8191
+# A float table becomes integers this large: as fine as float32 itself, with room left for a sum.
+FIXED_POINT_REACH = 2**22 - 1
+LARGEST_FLOAT_TABLE = 2**18
+
+
+def gather(site: Site) -> Description | list[Description]:
+    table, indices = site.operands
+    if not isinstance(indices, Value):
+        return layout.move(site)
+    if not isinstance(table, Const) or site.attributes.get("axis", 0) or not indices.on_host:
+        raise Refusal("it is no look-up of an input in a constant table", "use an Embedding on an input")
+    emit, count = site.emit, len(table.array)
+    ids = reshape(emit, site.scope.tensor(site.node.input[1], on_host=True), (1, indices.index.size))
+    ids = emit.node(
+        "Cast", [ids], ids.shape, Bounds(0, count - 1), host=BOUNDARY, elem_type=TensorProto.INT64, to=7
+    )
+    rows = table.array.reshape(count, -1)
+    if table.step is not None and compress(table.step.reshape(count, -1)).shape[0] == 1:
+        levels, step = integer_weights(Const(rows, table.step.reshape(count, -1)))
+        return Value.of(look_up(emit, ids, levels), Affine(step, NO_BIAS), site.shape)
+    if rows.size > LARGEST_FLOAT_TABLE:
+        on_host = site.scope.source(site.node.output[0], on_host=True)
+        if isinstance(on_host.signal, Stream) and on_host.signal.size[1] == rows.shape[1]:
+            site.scope.embeddings[on_host.signal] = Embedding(ids, rows)
+        raise Refusal(
+            f"its table of {rows.size} unquantized numbers is too large for on-chip memory",
+            "quantize the embedding",
+        )
+    step = np.maximum(np.abs(rows).max(axis=0, keepdims=True), 1e-30).astype(np.float64) / FIXED_POINT_REACH
+    stream = look_up(emit, ids, np.rint(rows / step))
+    site.scope.embeddings[stream] = Embedding(ids, rows / step)
+    return Value.of(stream, Affine(step, NO_BIAS), site.shape)
+
+
+def look_up(emit: Emitter, ids: Stream, levels: np.ndarray) -> Stream:
+    bounds = Bounds.of(levels)
+    parts = np.array_split(levels, math.ceil(levels.shape[1] / (WIDEST_WORD // bounds.bits)), axis=1)
+    tables = (Parameter(part.astype(np.float32), bounds.datatype) for part in parts)
+    return concatenate(
+        emit, [emit.node("Gather", [t, ids], (*ids.shape, t.array.shape[1]), bounds) for t in tables]
+    )

@@ -1,0 +1,203 @@
+"""Attention masks. One is known by its effect: each score is left alone, or lowered out of reach."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from onnx import TensorProto
+
+from finn_steps.lower.arithmetic import apply_affine
+from finn_steps.lower.emit import Emitter
+from finn_steps.lower.functions import Affine, compress, scalar
+from finn_steps.lower.marks import BOUNDARY
+from finn_steps.lower.refusal import Refusal
+from finn_steps.lower.routing import as_tokens, route
+from finn_steps.lower.rules.layout import MOVES
+from finn_steps.lower.rules.operators import OPERATORS, operation
+from finn_steps.lower.scores import Head, Scores, Switch
+from finn_steps.lower.signals import FLOAT, Bounds, Stream
+from finn_steps.lower.site import Scope, Site
+from finn_steps.lower.thresholds import multi_threshold
+from finn_steps.lower.values import Const, Value
+from finn_steps.lower.views import scatter
+
+LONGEST_CHAIN = 64
+
+
+def gated(site: Site) -> Value:
+    """Scores with a mask that arrives at run time, by Add, Sub or Where."""
+    op_type = site.node.op_type
+    position, value = next(
+        (i, o) for i, o in enumerate(site.operands) if isinstance(o, Value) and isinstance(o.signal, Scores)
+    )
+    scores, function = value.signal, value.function
+    assert isinstance(scores, Scores)
+    fits = (op_type, position) in (("Add", 0), ("Add", 1), ("Sub", 0), ("Where", 1), ("Where", 2))
+    if not fits or len(site.live) != 2 or scores.softmax or value.index.size != math.prod(scores.size):
+        raise scores.misused()
+    mask = _trace(site.scope, site.node.input[0 if op_type == "Where" else 1 - position], LONGEST_CHAIN, {})
+    if mask is None or not isinstance(function, Affine) or value.shape != site.shape:
+        raise Refusal(
+            "it adds a run-time bias to attention scores that is not known to be a mask",
+            "pass the mask as booleans or as 0 and 1, and turn it into a bias inside the model",
+        )
+    biases = [-state if op_type == "Sub" else state for state in (mask.off, mask.on)]
+    if op_type == "Where":
+        fill = site.constant(3 - position).astype(np.float64)
+        if (fill > -1).any():
+            raise no_mask()
+        biases = [np.where((state != 0) == (position == 1), 0, fill) for state in biases]
+    index, off, on = (compress(_placed(value, array)) for array in (mask.index, *biases))
+    off, on = (np.where(function.scale == 0, 0, bias / function.scale) for bias in (off, on))
+    if earlier := scores.gate:
+        if earlier.source is not mask.source or not np.array_equal(earlier.index, index):
+            raise Refusal(
+                "it is a second run-time mask on the same scores", "combine the masks outside the model"
+            )
+        off, on = off + earlier.off, on + earlier.on
+    return Value(replace(scores, gate=mask._replace(index=index, off=off, on=on)), value.index, function)
+
+
+def masked(emit: Emitter, scores: Scores, number: int, function: Affine) -> Head:
+    """One head, with the function before its Softmax read as a scale and masks."""
+    scale, bias = (scores.of_head(matrix, number) for matrix in function.constants())
+    head = replace(scores.heads[number], scale=float(scale.max()))
+    if head.scale <= 0 or scale.min() < 0:
+        raise Refusal(
+            "its scores are scaled by a factor that is not positive", "scale them by a positive one"
+        )
+    states = [bias, bias]
+    if gate := scores.gate:
+        states = [
+            bias + np.where(scale == 0, 0, scores.of_head(s, number) * scale) for s in (gate.off, gate.on)
+        ]
+    # The Softmax ignores what is added to a whole row.
+    top = np.maximum(*states).max(axis=1, keepdims=True)
+    if (top < -head.ban_depth).any():
+        raise Refusal("its mask bans every key for some query", "leave each query at least one key")
+    off, on = (state - top <= -head.ban_depth for state in states)
+    unscaled = np.isclose(scale, head.scale, rtol=1e-6, atol=0)
+    for state, banned in zip(states, (off, on)):
+        if not (banned | (unscaled & (np.abs(state - top) <= 1e-7 * (1 + np.abs(top))))).all():
+            raise no_mask(head.ban_depth)
+    always = np.broadcast_to(off & on, head.shape)
+    head = replace(head, banned=always if always.any() else None)
+    if not gate or (off == on).all():
+        return head
+    if not (on.all() or off.all()):
+        raise Refusal(
+            "its run-time mask bans keys in opposite senses", "let one value of the mask mean banned"
+        )
+    bits = _bits(emit, gate, banned_when_on=bool(on.all()))
+    index = scores.of_head(gate.index, number)
+    if index.shape[1] == 1 < head.shape[1]:
+        raise Refusal("its run-time mask bans queries, not keys", "mask the keys")
+    return replace(head, banned_at_run_time=as_tokens(emit, route(emit, bits, index)))
+
+
+def no_mask(depth: float | None = None) -> Refusal:
+    banning = "-inf" if depth is None else f"anything below {-math.ceil(depth)}"
+    return Refusal(
+        "it changes attention scores by a bias that is no mask, and FINN's attention can only ban a key",
+        f"add only 0 or {banning}, and put relative positions into the embeddings",
+    )
+
+
+def _placed(value: Value, array: np.ndarray) -> np.ndarray:
+    matrix = scatter(value, array)
+    assert matrix is not None, "the value holds each score once"
+    return matrix
+
+
+def _bits(emit: Emitter, gate: Switch, banned_when_on: bool) -> Stream:
+    source, (off, on) = gate.source, gate.states
+    host = BOUNDARY if source.on_host else None
+    if source.bounds == (0, 1):
+        return (
+            source if banned_when_on else apply_affine(emit, source, Affine(scalar(-1), scalar(1)), host=host)
+        )
+    sign = 1 if (on > off) == banned_when_on else -1
+    middle = sign * (off + max(on, -1e30)) / 2
+    floats = replace(source, bounds=None, datatype=FLOAT)
+    signed = apply_affine(emit, floats, Affine(scalar(sign), scalar(0)), host=host)
+    return multi_threshold(emit, signed, scalar(middle), 0, Bounds(0, 1), "BINARY")
+
+
+def _trace(scope: Scope, name: str, depth: int, seen: dict[str, Switch | None]) -> Switch | None:
+    """The tensor as a function of one bit per element, found by running its nodes on both values of that bit."""
+    if name not in seen:
+        is_bit = scope.datatypes.get(name) == "BINARY"
+        found = (
+            _through_writer(scope, name, depth, seen)
+            if name in scope.index.producers and not is_bit
+            else None
+        )
+        if not found and (is_bit or scope.index.elem_type(name) == TensorProto.BOOL):
+            found = _source(scope, name, (0, 1))
+        elif name not in scope.index.producers and not _indexes_a_table(scope, name, LONGEST_CHAIN):
+            states = _input_states(scope, name)
+            found = _source(scope, name, states) if states else None
+        seen[name] = found
+    return seen[name]
+
+
+def _through_writer(scope: Scope, name: str, depth: int, seen: dict[str, Switch | None]) -> Switch | None:
+    site = Site(scope, scope.index.producers[name])
+    op_type, shape = site.node.op_type, scope.shape(name)
+    if not depth or (op_type not in MOVES and op_type not in OPERATORS and op_type != "Cast"):
+        return None
+    operands = [
+        operand if isinstance(operand, Const) else _trace(scope, tensor, depth - 1, seen)
+        for tensor, operand in zip(site.node.input, site.operands)
+        if operand
+    ]
+    switches = [operand for operand in operands if isinstance(operand, Switch)]
+    if not switches or len(switches) != len(site.live):
+        return None
+    first = switches[0]
+    if op_type in MOVES:
+        if operands[0] is not first or len(switches) > 1:
+            return None
+        output = list(site.node.output).index(name)
+        index, off, on = (MOVES[op_type](site, array)[output] for array in (first.index, first.off, first.on))
+        return first._replace(index=index, off=off, on=on)
+    index = np.broadcast_to(first.index, shape)
+    if any(s.source is not first.source or (s.index != index).any() for s in switches):
+        return None
+    off, on = (
+        np.broadcast_to(
+            operation(site)(*(o.array if isinstance(o, Const) else getattr(o, state) for o in operands)),
+            shape,
+        ).astype(np.float64)
+        for state in ("off", "on")
+    )
+    return first._replace(index=index, off=off, on=on)
+
+
+def _source(scope: Scope, name: str, states: tuple[float, float]) -> Switch:
+    known = scope.describe(name)
+    value = scope.source(name, on_host=isinstance(known, Value) and known.on_host)
+    assert isinstance(value.signal, Stream)
+    return Switch(
+        value.signal, states, value.index, *(np.full(value.shape, state, float) for state in states)
+    )
+
+
+def _input_states(scope: Scope, name: str) -> tuple[float, float] | None:
+    """An input that feeds a mask holds 0 and 1, unless its samples show that it is the additive mask itself."""
+    samples = scope.samples(name)
+    if samples is None or np.isin(samples, (0, 1)).all():
+        return 0, 1
+    return (0, float(samples[samples != 0].max())) if (samples <= 0).all() else None
+
+
+def _indexes_a_table(scope: Scope, name: str, depth: int) -> bool:
+    for node in scope.index.consumers[name]:
+        if node.op_type == "Gather" and node.input[1] == name:
+            return True
+        passes_on = node.op_type in MOVES or node.op_type == "Cast"
+        if passes_on and depth and any(_indexes_a_table(scope, out, depth - 1) for out in node.output):
+            return True
+    return False

@@ -1,0 +1,169 @@
+"""LayerNorm and RMSNorm, as one node or spelled out. They are where a model needs floating point.
+
+A spelled-out norm is followed through its statistics, and its last steps are recognised by trying them on
+numbers, so the order and the choice of Pow, Sqrt, Reciprocal, Mul and Div do not matter.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from finn_steps.lower.arithmetic import apply_affine
+from finn_steps.lower.emit import Emitter, Parameter
+from finn_steps.lower.functions import IDENTITY, Affine, Curve, scalar
+from finn_steps.lower.refusal import Refusal
+from finn_steps.lower.routing import as_tokens, crop, reshape
+from finn_steps.lower.rules.affine import scaled
+from finn_steps.lower.signals import Signal, Stream, Sum
+from finn_steps.lower.site import Site
+from finn_steps.lower.sums import NO_BIAS, as_floats, exactly, expand
+from finn_steps.lower.values import Description, Value, positions
+from finn_steps.lower.views import arrange
+
+# FINN's LayerNorm ignores its epsilon attribute, so the input is scaled to suit this default instead.
+HARDWARE_EPSILON = float(np.float32(1e-5))
+SMALLEST_EPSILON = 1e-20
+_PROBES = np.array([[0.0], [2.0**-6], [0.75], [3.0], [2.0**20]])
+
+
+@dataclass(frozen=True, eq=False)
+class _Statistic(Signal):
+    of: Value
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return math.prod(self.of.shape[:-1]), 1
+
+    def misused(self) -> Refusal:
+        return Refusal(
+            "it reads a statistic over the channels that is not part of a LayerNorm or an RMSNorm",
+            "normalize with torch.nn.LayerNorm or torch.nn.RMSNorm",
+        )
+
+
+class Mean(_Statistic):
+    """Of each row."""
+
+
+class MeanSquare(_Statistic):
+    """Of each row."""
+
+
+class Centered(_Statistic):
+    """A tensor minus the mean of each row."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return math.prod(self.of.shape[:-1]), self.of.shape[-1]
+
+
+def norm_node(site: Site) -> Description:
+    value = site.value()
+    width = math.prod(value.shape[site.attributes.get("axis", -1) :])
+    epsilon = site.attributes.get("epsilon", HARDWARE_EPSILON)
+    normalized = _normalize(site.emit, value, width, epsilon, site.node.op_type == "LayerNormalization")
+    return scaled(site.emit, normalized, site.constant(1), site.constant(2, 0))
+
+
+def row_mean(value: Value, factor: float, shape: tuple[int, ...]) -> Value:
+    function, root = value.function, value.function.inner
+    if isinstance(function, Affine):
+        return Value.of(Mean(value), Affine(scalar(factor), NO_BIAS), shape)
+    statistic = MeanSquare(Value(value.signal, value.index, root))
+    for probe in (-3.0, 0.0, 0.5, 7.0):
+        x = (probe - root.bias) / np.where(root.scale == 0, 1, root.scale)
+        if not np.allclose(function(x), root(x) ** 2, rtol=1e-5, atol=1e-9):
+            raise statistic.misused()
+    return Value.of(statistic, Affine(scalar(factor), NO_BIAS), shape)
+
+
+def combine(site: Site, operands: list[Description]) -> Value | None:
+    """A tensor with one of its own statistics. None if the node reads no statistic."""
+    live = [operand for operand in operands if isinstance(operand, Value)]
+    statistic = next((value for value in live if isinstance(value.signal, Mean | MeanSquare)), None)
+    if statistic is None or not isinstance(signal := statistic.signal, _Statistic):
+        return None
+    value, first = live[live[0] is statistic], live[0] is statistic
+    by_row = np.broadcast_to(positions((*site.shape[:-1], 1)), site.shape)
+    if (
+        len(operands) != 2
+        or not _same_elements(value, signal.of)
+        or not np.array_equal(statistic.index, by_row)
+    ):
+        raise signal.misused()
+    op_type = site.node.op_type
+    if isinstance(signal, Mean) and op_type == "Sub" and not first:
+        plain = isinstance(statistic.function, Affine) and statistic.function.is_identity
+        if plain and value.same_as(signal.of):
+            return Value.of(Centered(value), IDENTITY, site.shape)
+    if isinstance(signal, MeanSquare) and (op_type == "Mul" or (op_type == "Div" and not first)):
+        return _divide_by_root(site.emit, value, signal, statistic.function, -2 if op_type == "Mul" else 2)
+    raise signal.misused()
+
+
+def _same_elements(a: Value, b: Value) -> bool:
+    if isinstance(a.signal, Centered) and isinstance(b.signal, Centered):
+        return a.signal.of.same_as(b.signal.of) and np.array_equal(a.index, b.index)
+    return a.same_elements(b)
+
+
+def _divide_by_root(
+    emit: Emitter, value: Value, square: MeanSquare, root: Affine | Curve, power: int
+) -> Value:
+    """`value / sqrt(a * square + b)`, if `root ** power` is such a line and the value a multiple of its operand."""
+    roots = root(_PROBES).astype(np.float64)
+    line = roots**power
+    b, a = line[0, 0], (line[-1, 0] - line[0, 0]) / _PROBES[-1, 0]
+    a = 1.0 if math.isclose(a, 1, rel_tol=1e-6) else a
+    numerator, operand = value.function, square.of.function.inner
+    is_root = a > 0 and (roots >= 0).all() and np.allclose(line, a * _PROBES + b, rtol=1e-6, atol=0)
+    if not is_root or not isinstance(numerator, Affine):
+        raise square.misused()
+    gain = np.divide(numerator.scale, np.where(operand.scale == 0, np.inf, operand.scale))
+    if not all(
+        np.allclose(n, gain * o, rtol=1e-6, atol=0)
+        for n, o in zip(numerator.constants(), operand.constants())
+    ):
+        raise square.misused()
+    source, epsilon = square.of, b / a
+    if centered := isinstance(source.signal, Centered):
+        if not operand.is_identity or not np.array_equal(source.index, positions(source.shape)):
+            raise square.misused()
+        source = source.signal.of  # type: ignore[attr-defined]
+    normalized = _normalize(emit, source, source.shape[-1], epsilon, centered)
+    return scaled(emit, normalized.at(positions(value.shape)), value.spread(gain) / math.sqrt(a))
+
+
+def _normalize(emit: Emitter, value: Value, width: int, epsilon: float, centered: bool) -> Value:
+    total = expand(arrange(emit, value, value.index.reshape(-1, width)))
+    stream, affine = exactly(emit, total) or (
+        as_floats(emit, Sum(total.terms, NO_BIAS)),
+        Affine(scalar(1), total.bias),
+    )
+    gain = math.sqrt(HARDWARE_EPSILON / max(epsilon, SMALLEST_EPSILON))
+    gain = 1.0 if math.isclose(gain, 1, rel_tol=1e-5) else gain
+    stream = apply_affine(
+        emit, as_tokens(emit, stream), affine.then(Affine(scalar(gain), NO_BIAS)), floating=True
+    )
+    return Value.of(_layer_norm(emit, stream) if centered else _rms_norm(emit, stream), shape=value.shape)
+
+
+def _layer_norm(emit: Emitter, stream: Stream) -> Stream:
+    ones = Parameter.numbers(np.ones(stream.size[1]), integer=False)
+    return emit.node(
+        "LayerNormalization", [stream, ones], stream.shape, None, axis=-1, epsilon=HARDWARE_EPSILON
+    )
+
+
+def _rms_norm(emit: Emitter, stream: Stream) -> Stream:
+    """FINN has no RMSNorm. A row followed by its negative has mean 0, so its LayerNorm is the row's RMSNorm."""
+    rows, columns = stream.size
+    signs = Parameter.numbers(np.outer([1, -1], np.ones(columns))[None, None], integer=False)
+    both = emit.node(
+        "Mul", [reshape(emit, stream, (1, rows, 1, columns)), signs], (1, rows, 2, columns), None
+    )
+    normalized = _layer_norm(emit, reshape(emit, both, (1, rows, 2 * columns)))
+    return as_tokens(emit, crop(emit, reshape(emit, normalized, (rows, 2, columns)), 0, 1))

@@ -1,0 +1,92 @@
+"""How to compute each element-wise operator on arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnxruntime
+from onnx import TensorProto, helper
+
+from finn_steps.lower.site import Site
+
+Compute = Callable[..., np.ndarray]
+
+
+class Operator(NamedTuple):
+    """`monotone`: in any one operand, while the others are constant. No `compute` means onnxruntime's."""
+
+    monotone: bool
+    compute: Compute | None = None
+
+
+def _clip(x: np.ndarray, low: Any = -np.inf, high: Any = np.inf) -> np.ndarray:
+    return np.minimum(np.maximum(x, low), high)
+
+
+OPERATORS = {
+    "Add": Operator(True, np.add),
+    "Sub": Operator(True, np.subtract),
+    "Mul": Operator(True, np.multiply),
+    "Div": Operator(False, np.divide),
+    "Pow": Operator(False, np.power),
+    "Neg": Operator(True, np.negative),
+    "Abs": Operator(False, np.abs),
+    "Sqrt": Operator(False, np.sqrt),
+    "Reciprocal": Operator(False, np.reciprocal),
+    "Relu": Operator(True, partial(np.maximum, np.float32(0))),
+    "PRelu": Operator(False, lambda x, slope: np.where(x < 0, x * slope, x)),
+    "Clip": Operator(True, _clip),
+    "Max": Operator(True, lambda *xs: reduce(np.maximum, xs)),
+    "Min": Operator(True, lambda *xs: reduce(np.minimum, xs)),
+    "Where": Operator(False, lambda condition, a, b: np.where(condition != 0, a, b)),
+    "Not": Operator(False, np.logical_not),
+    "And": Operator(False, np.logical_and),
+    "Or": Operator(False, np.logical_or),
+    "Equal": Operator(False, np.equal),
+    "Less": Operator(True, np.less),
+    "LessOrEqual": Operator(True, np.less_equal),
+    "Greater": Operator(True, np.greater),
+    "GreaterOrEqual": Operator(True, np.greater_equal),
+    **dict.fromkeys(
+        ("Erf", "Tanh", "Sigmoid", "HardSigmoid", "Softplus", "Exp", "Sign", "Round", "Floor", "Ceil"),
+        Operator(True),
+    ),
+    **dict.fromkeys(
+        ("Gelu", "HardSwish", "Mish", "LeakyRelu", "Elu", "Selu", "Celu", "Softsign", "Log"), Operator(False)
+    ),
+}
+
+
+def operation(site: Site) -> Compute:
+    """The node as a function of its given operands, in order."""
+    op_type = site.node.op_type
+    if op_type == "Cast":
+        return partial(_cast, helper.tensor_dtype_to_np_dtype(site.attributes["to"]))
+    if op_type == "Clip" and not site.has(1):
+        low, high = site.attributes.get("min", -np.inf), site.attributes.get("max", np.inf)
+        return lambda x, given_high=high: _clip(x, low, given_high)
+    return OPERATORS[op_type].compute or partial(_run, op_type, tuple(site.attributes.items()))
+
+
+def _cast(dtype: np.dtype, x: np.ndarray) -> np.ndarray:
+    return np.trunc(x) if dtype.kind in "iu" else x.astype(dtype)
+
+
+def _run(op_type: str, attributes: tuple[tuple[str, Any], ...], x: np.ndarray) -> np.ndarray:
+    return _session(op_type, attributes).run(None, {"x": x.astype(np.float32).ravel()})[0].reshape(x.shape)
+
+
+@cache
+def _session(op_type: str, attributes: tuple[tuple[str, Any], ...]) -> onnxruntime.InferenceSession:
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [None]) for name in "xy")
+    graph = helper.make_graph(
+        [helper.make_node(op_type, ["x"], ["y"], **dict(attributes))], op_type, [x], [y]
+    )
+    opsets = [helper.make_opsetid("", 20 if op_type == "Gelu" else 18)]
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])

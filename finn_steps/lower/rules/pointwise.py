@@ -1,0 +1,110 @@
+"""Element-wise operators. They change the pending function, which the next quantizer absorbs."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import TensorProto
+
+from finn_steps.lower.functions import Affine, Curve, Function
+from finn_steps.lower.refusal import Refusal
+from finn_steps.lower.rules import masks, norms
+from finn_steps.lower.rules.affine import added, multiplied, scaled
+from finn_steps.lower.rules.operators import OPERATORS, operation
+from finn_steps.lower.scores import Scores
+from finn_steps.lower.site import Site
+from finn_steps.lower.values import Const, Description, Value
+from finn_steps.lower.views import place
+
+MOST_OPERATIONS = 256
+_EXACT_FOR_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
+
+
+def apply(site: Site) -> Description:
+    operands = [o.broadcast_to(site.shape) if isinstance(o, Value) else o for o in site.operands if o]
+    first, *others = live = [operand for operand in operands if isinstance(operand, Value)]
+    if not others:
+        return _with_constants(site, first, operands) or _curve(site, operands)
+    if any(isinstance(value.signal, Scores) for value in live):
+        return masks.gated(site)
+    if normalized := norms.combine(site, operands):
+        return normalized
+    op_type, (second, *_) = site.node.op_type, others
+    one_element = all(map(first.same_elements, others))
+    affine = all(isinstance(value.function, Affine) for value in live)
+    if op_type in ("Add", "Sub") and (affine or not one_element):
+        return added(site.emit, first, second if op_type == "Add" else scaled(site.emit, second, -1))
+    if one_element:
+        return _curve(site, operands)
+    if op_type == "Mul":
+        return multiplied(site.emit, first, second)
+    raise Refusal("FINN has no exact integer node that combines two tensors this way", "use Add, Sub or Mul")
+
+
+def cast(site: Site) -> Description:
+    value = site.value()
+    return value if site.attributes["to"] in _EXACT_FOR_FLOATS else _curve(site, [value])
+
+
+def batch_norm(site: Site) -> Description:
+    if site.attributes.get("training_mode"):
+        raise Refusal("it normalizes by the batch's own statistics", "call model.eval() before the export")
+    shape = (-1, *(1,) * (len(site.shape) - 2))
+    gain, shift, mean, variance = (site.constant(i).astype(np.float64).reshape(shape) for i in range(1, 5))
+    scale = gain / np.sqrt(variance + site.attributes.get("epsilon", 1e-5))
+    return scaled(site.emit, site.value(), scale, shift - mean * scale)
+
+
+def dequantize(site: Site) -> Description:
+    if site.attributes.get("block_size"):
+        raise Refusal("its scales are given block by block", "use one scale per tensor or per channel")
+    trailing = len(site.shape) - 1 - site.attributes.get("axis", 1) % max(len(site.shape), 1)
+    scale, zero = (site.constant(i, 0).astype(np.float64).reshape(-1, *(1,) * trailing) for i in (1, 2))
+    operand = site.operand(0)
+    if isinstance(operand, Const):
+        return Const(((operand.array - zero) * scale).astype(np.float32), np.broadcast_to(scale, site.shape))
+    return scaled(site.emit, operand, scale, -zero * scale)
+
+
+def _with_constants(site: Site, value: Value, operands: list[Description]) -> Value | None:
+    """The node as a scale and a bias, if it is one."""
+    op_type, position = site.node.op_type, [operand is value for operand in operands].index(True)
+    constants = [operand.array.astype(np.float64) for operand in operands if isinstance(operand, Const)]
+    if site.scope.index.elem_type(site.node.output[0]) not in _EXACT_FOR_FLOATS and op_type == "Div":
+        raise Refusal("it divides integers", "divide floats, and round with a quantizer")
+    match op_type, position, constants:
+        case "Add", _, [c]:
+            return scaled(site.emit, value, 1, c)
+        case "Sub", 0, [c]:
+            return scaled(site.emit, value, 1, -c)
+        case "Sub", 1, [c]:
+            return scaled(site.emit, value, -1, c)
+        case "Mul", _, [c]:
+            return scaled(site.emit, value, c)
+        case "Div", 0, [c]:
+            return scaled(site.emit, value, 1 / c)
+        case "Neg", _, _:
+            return scaled(site.emit, value, -1)
+        case "Where", 1 | 2, [condition, fill]:
+            kept = (condition != 0) == (position == 1)
+            return scaled(site.emit, value, kept, np.where(kept, 0, fill))
+    return None
+
+
+def _curve(site: Site, operands: list[Description]) -> Value:
+    """All live operands read the same element of one signal, so the node is a function of that element."""
+    live = [operand for operand in operands if isinstance(operand, Value)]
+    if site.node.op_type == "Equal":
+        raise Refusal("thresholds cannot be searched for a test of equality", "compare with < or >")
+    value, matrices = place(site.emit, live[0], [o.array for o in operands if isinstance(o, Const)])
+    if len(live) > 1 and value.signal is not live[0].signal:
+        raise Refusal("it applies a per-channel curve to a part of a tensor", "quantize that part first")
+    functions: list[Function] = [value.function, *(other.function for other in live[1:])]
+    monotone = site.node.op_type == "Cast" and site.attributes["to"] != TensorProto.BOOL
+    monotone |= site.node.op_type in OPERATORS and OPERATORS[site.node.op_type].monotone and len(live) == 1
+    arguments = tuple((functions if isinstance(o, Value) else matrices).pop(0) for o in operands)
+    curve = Curve(operation(site), arguments, monotone and value.function.monotone)
+    if curve.operations > MOST_OPERATIONS:
+        raise Refusal(
+            f"it ends a chain of over {MOST_OPERATIONS} element-wise operations", "quantize in between"
+        )
+    return Value(value.signal, value.index, curve)

@@ -1,0 +1,135 @@
+"""The forward pass: one visit to each node, which a rule describes or which stays as it is."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import ModelProto, NodeProto
+
+from finn_steps.graph.annotations import origin, software_reason
+from finn_steps.graph.nodes import STANDARD_DOMAINS, is_hardware, reads
+from finn_steps.graph.order import sorted_nodes
+from finn_steps.lower import heads
+from finn_steps.lower.constants import computed
+from finn_steps.lower.functions import Affine
+from finn_steps.lower.marks import is_bound_for_hardware
+from finn_steps.lower.refusal import Refusal
+from finn_steps.lower.rules import RULES, layout, operators
+from finn_steps.lower.scores import Scores
+from finn_steps.lower.signals import Bounds, Stream
+from finn_steps.lower.site import Attend, Samples, Scope, Site
+from finn_steps.lower.values import Description, Value, in_order
+
+QUANTIZERS = ("Quant", "IntQuant", "BipolarQuant", "MultiThreshold")
+PRODUCTS = ("MatMul", "Einsum", "Gemm")
+_FOR_CONSTANTS_TOO = {*layout.MOVES, *QUANTIZERS, "Concat", "DequantizeLinear"}
+
+
+class Walk:
+    """Lowers every node that a rule covers."""
+
+    attend: Attend = staticmethod(heads.spelled_out)
+    converts_on_host = True
+
+    def __init__(self, model: ModelProto, samples: Samples) -> None:
+        self.model = model
+        self.scope = Scope(model, samples, self.attend)
+        self.rewritten: set[str] = set()  # tensors whose description replaces their writer
+        self.reasons: dict[str, str] = {}  # why a node is in software, by its first output
+        with np.errstate(all="ignore"):
+            for node in sorted_nodes(model.graph):
+                self.scope.emit.origin = origin(node)
+                self._visit(Site(self.scope, node))
+
+    def wants(self, site: Site) -> bool:
+        return not is_bound_for_hardware(site.node)
+
+    def rewrites(self, site: Site, outputs: list[Description]) -> bool:
+        return all(isinstance(output, Value) and not output.on_host for output in outputs)
+
+    def refused(self, site: Site, refusal: Refusal) -> None:
+        self.reasons[(refusal.culprit or site.node).output[0]] = str(refusal)
+        self.leave(site.node, on_host=True)
+
+    def leave(self, node: NodeProto, on_host: bool) -> None:
+        for name in filter(None, node.output):
+            self.scope.descriptions[name] = self.scope.source(name, on_host)
+
+    def _visit(self, site: Site) -> None:
+        node = site.node
+        if not self.wants(site):
+            return self.leave(node, on_host=software_reason(node) is not None)
+        try:
+            outputs = self._describe(site)
+            if any(self.scope.index.consumers[name] for name in node.output[len(outputs) :]):
+                raise Refusal("the model reads its auxiliary outputs", "use only its first output")
+        except Refusal as refusal:
+            return self.refused(site, refusal)
+        self.scope.descriptions.update(zip(node.output, outputs))
+        if self.rewrites(site, outputs):
+            self.rewritten.update(node.output[: len(outputs)])
+        return None
+
+    def _describe(self, site: Site) -> list[Description]:
+        node = site.node
+        known = node.op_type in RULES and (node.domain in STANDARD_DOMAINS or node.op_type in QUANTIZERS)
+        if any(not value.index.size for value in site.live) and node.op_type != "Concat":
+            raise Refusal("it reads an empty tensor", "remove it")
+        if not site.live and len(reads(node)) == sum(map(bool, node.input)):
+            if not (known and node.op_type in _FOR_CONSTANTS_TOO):
+                return computed(site)
+        elif not known:
+            raise Refusal(
+                f"no hardware rule covers {node.op_type}",
+                "build the layer from supported operators, or move it to the start or the end of the model",
+            )
+        result = RULES[node.op_type](site)
+        return result if isinstance(result, list) else [result]
+
+
+class AttentionWalk(Walk):
+    """Lowers attention, with the reshapes and scales around it, and leaves all else as it is."""
+
+    attend: Attend = staticmethod(heads.as_hardware)
+    converts_on_host = False
+
+    def wants(self, site: Site) -> bool:
+        node, live = site.node, site.live
+        if software_reason(node) or is_hardware(node):
+            return False
+        if not live or _is_attention(site):
+            return True
+        plain = all(map(_is_plain, live))
+        if node.op_type in ("Split", "Concat"):
+            return not plain or site.attributes.get("axis", 0) not in (-1, len(site.shape) - 1)
+        if node.op_type in layout.MOVES:
+            return len(live) == 1 and live[0] is site.operands[0]
+        element_wise = node.op_type in operators.OPERATORS or node.op_type in QUANTIZERS
+        gives_integers = Bounds.of_datatype(self.scope.datatypes.get(node.output[0]))
+        return element_wise and len(live) == 1 and not (plain and gives_integers)
+
+    def rewrites(self, site: Site, outputs: list[Description]) -> bool:
+        weighs_values = site.node.op_type in PRODUCTS and not _holds_scores(outputs[0])
+        return bool(site.live) and (weighs_values or not self.rewritten.isdisjoint(site.node.input))
+
+    def refused(self, site: Site, refusal: Refusal) -> None:
+        if _is_attention(site):
+            return super().refused(site, refusal)
+        return self.leave(site.node, on_host=False)
+
+
+def _holds_scores(description: Description) -> bool:
+    return isinstance(description, Value) and isinstance(description.signal, Scores)
+
+
+def _is_attention(site: Site) -> bool:
+    of_two_activations = site.node.op_type in PRODUCTS and all(
+        isinstance(o, Value) for o in site.operands[:2]
+    )
+    return of_two_activations or any(map(_holds_scores, site.live))
+
+
+def _is_plain(value: Value) -> bool:
+    """Whether the tensor is a stream as it stands."""
+    signal, function = value.signal, value.function
+    unscaled = isinstance(signal, Stream) and isinstance(function, Affine) and function.is_identity
+    return unscaled and value.shape[-1:] == signal.size[1:] and in_order(value.index, signal.size)
