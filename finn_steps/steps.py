@@ -2,17 +2,37 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+from onnx import ModelProto
 from qonnx.core.modelwrapper import ModelWrapper
 
 from finn_steps import fold, hls, host, lower
 from finn_steps.boundary import adapt_io
 from finn_steps.build_step import BuildStep
+from finn_steps.graph.index import ports
 from finn_steps.legalize import legalize
 from finn_steps.shapes import fix_shapes, shapes_for_build
+from finn_steps.shapes.samples import samples_by_input
 
 FINN_OPSET = 19
+
+
+def _wrap(model: ModelProto) -> ModelWrapper:
+    """For models that declare their constants' shapes: the wrapper's own check of that is quadratic."""
+    return ModelWrapper(model, fix_missing_initializer_valueinfo=False)
+
+
+def _samples(model: ModelWrapper, cfg: Any) -> lower.Samples:
+    path = getattr(cfg, "verify_input_npy", None)
+
+    def of_input(name: str) -> np.ndarray | None:
+        names = [port.name for port in ports(model.graph)]
+        return samples_by_input(path, names).get(name) if path and Path(path).is_file() else None
+
+    return of_input
 
 
 @BuildStep
@@ -37,19 +57,23 @@ def step_adapt_io(model: ModelWrapper, cfg: Any, *, spec: Any = None) -> ModelWr
 @BuildStep
 def step_streamline_transformer(model: ModelWrapper, cfg: Any) -> ModelWrapper:
     """Turn QONNX into an integer graph with thresholds."""
-    return ModelWrapper(lower.streamline(model.model))
+    return _wrap(lower.streamline(model.model, _samples(model, cfg)))
 
 
 @BuildStep
 def step_convert_attention_to_hw(model: ModelWrapper, cfg: Any) -> ModelWrapper:
     """Turn attention into the host's attention nodes, one per head."""
-    return ModelWrapper(lower.convert_attention(model.model, host.require_nodes))
+    return _wrap(lower.convert_attention(model.model, host.require_nodes, _samples(model, cfg)))
 
 
 @BuildStep
-def step_convert_layers_to_hw(model: ModelWrapper, cfg: Any) -> ModelWrapper:
-    """Turn every other layer into hardware nodes, or say what stands in the way."""
-    return ModelWrapper(lower.convert_layers(model.model, host.require_nodes))
+def step_convert_layers_to_hw(model: ModelWrapper, cfg: Any, *, host_layers: bool = False) -> ModelWrapper:
+    """Turn every other layer into hardware nodes, or say what stands in the way.
+
+    `host_layers` lets an unquantized first or last layer stay on the host.
+    """
+    samples = _samples(model, cfg)
+    return _wrap(lower.convert_layers(model.model, host.require_nodes, samples, host_layers=host_layers))
 
 
 @BuildStep

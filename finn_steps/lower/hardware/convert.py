@@ -18,7 +18,7 @@ from finn_steps.graph.annotations import (
 from finn_steps.graph.index import FreshNames
 from finn_steps.graph.nodes import HARDWARE_DOMAIN, is_hardware
 from finn_steps.graph.order import prune, set_nodes, sorted_nodes
-from finn_steps.lower.hardware.nodes import CONVERSIONS, Layer, Tensors, hardware_node
+from finn_steps.lower.hardware.nodes import CONVERSIONS, VECTOR_STREAMS, Layer, Tensors, hardware_node
 from finn_steps.lower.marks import BOUNDARY
 
 
@@ -96,4 +96,5 @@ def _duplicate(tensors: Tensors, name: str, source: str, copies: list[str]) -> N
         inputDataType=tensor.datatype,
         numInputVectors=tensor.rows,
         outFIFODepths=[2] * len(copies),
+        **VECTOR_STREAMS,
     )

@@ -13,6 +13,10 @@ from finn_steps.graph.nodes import HARDWARE_DOMAIN, attributes
 from finn_steps.lower.signals import FLOAT
 
 
+# The host's C++ for these nodes compiles only in this form.
+VECTOR_STREAMS = {"cpp_interface": "hls_vector", "hls_style": "freerunning"}
+
+
 class Tensor(NamedTuple):
     name: str
     shape: list[int]
@@ -120,6 +124,7 @@ def _split(layer: Layer) -> NodeProto:
         inputDataType=layer.x.datatype,
         numInputVectors=layer.x.rows,
         outFIFODepths=[2] * len(layer.outputs),
+        **VECTOR_STREAMS,
     )
 
 
@@ -132,6 +137,7 @@ def _concat(layer: Layer) -> NodeProto:
         inputDataTypes=[part.datatype for part in layer.inputs],
         numInputVectors=layer.x.rows,
         inFIFODepths=[2] * len(layer.inputs),
+        **VECTOR_STREAMS,
     )
 
 
@@ -149,6 +155,7 @@ def _crop(layer: Layer) -> NodeProto:
         CropEast=width - layer.numbers(2)[0],
         SIMD=1,
         numInputVectors=[0],
+        **VECTOR_STREAMS,
     )
 
 
