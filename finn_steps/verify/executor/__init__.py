@@ -1,0 +1,33 @@
+"""Compiles a graph once, to operations on arrays with a sample axis in front, and runs many samples."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.verify.executor.compiler import ModelLike, as_proto, compile_model
+from finn_steps.verify.executor.program import ExecutionError, Node, Operation, Program
+from finn_steps.verify.samples import Arrays, assign, stack, unstack
+
+__all__ = ["ExecutionError", "Node", "Operation", "Program", "as_proto", "compile_model", "execute"]
+
+
+def execute(model: ModelLike, inputs: Mapping[str, Any]) -> Arrays:
+    """The model's outputs by name, for one sample or many. They count samples as the inputs do."""
+    if not isinstance(inputs, Mapping):
+        raise FinnStepsError("The inputs must be a mapping from input names to arrays.")
+    program = compile_model(model)
+    names = [port.name for port in program.inputs]
+    if unknown := [name for name in inputs if name not in names]:
+        raise FinnStepsError(f"The model has no input {unknown[0]!r}. Its inputs: {', '.join(names)}.")
+    given = assign(names, inputs, "The mapping", "input")
+    outputs = program.outputs_for(stack(program.inputs, given))
+    if all(port.takes(given[port.name].shape) for port in program.inputs):
+        return {name: array[0] for name, array in outputs.items()}
+    if all(
+        given[port.name].shape[1:2] == (1,) and port.takes(given[port.name].shape[1:])
+        for port in program.inputs
+    ):
+        return outputs
+    return {name: unstack(array) for name, array in outputs.items()}

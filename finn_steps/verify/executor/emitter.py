@@ -1,0 +1,107 @@
+"""What a rule sees of a node, and how it says what the node computes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from finn_steps.graph.index import FreshNames
+from finn_steps.graph.nodes import attributes
+from finn_steps.verify.executor import kernels
+from finn_steps.verify.executor.limits import Limit, Span, integer_range
+from finn_steps.verify.executor.program import ExecutionError, Node, Operation, Program
+
+Shapes = dict[str, tuple[int, ...] | None]
+EXACT: dict[Any, Callable[..., Any]] = {
+    kernels.matmul: kernels.exact_matmul,
+    kernels.elementwise: kernels.exact_elementwise,
+}
+
+
+class NoRule(Exception):
+    """Raised before anything is emitted, by a rule that leaves this form of its node to a runtime."""
+
+
+class Attributes(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise ValueError(f"it lacks the attribute {name!r}")
+
+
+class Emitter:
+    def __init__(self, program: Program, node: Node, shapes: Shapes, fresh: FreshNames) -> None:
+        self.program = program
+        self.node = node
+        self.shapes = shapes
+        self.inputs = list(node.proto.input)
+        self.outputs = list(node.proto.output)
+        self.attrs = Attributes(attributes(node.proto))
+        self._fresh = fresh
+
+    @property
+    def opset(self) -> int:
+        return self.node.opsets[""]
+
+    def optional(self, place: int) -> str | None:
+        return self.inputs[place] if place < len(self.inputs) and self.inputs[place] else None
+
+    def value(self, name: str) -> np.ndarray:
+        """A constant's value, without the sample axis."""
+        if name not in self.program.constants:
+            raise NoRule
+        return self.program.constants[name][0]
+
+    def fresh(self, role: str) -> str:
+        return self._fresh(f"{self.outputs[0]}:{role}")
+
+    def constant(self, value: Any) -> str:
+        name = self.fresh("constant")
+        self.program.constants[name] = np.asarray(value, np.float32)[None]
+        return name
+
+    def emit(self, kernel: Callable[..., Any], *inputs: str, rounds: bool = False, **options: Any) -> str:
+        """Add an operation, or compute it now if its inputs are constant. Returns its output."""
+        output = self.fresh(kernel.__name__)
+        self.add(Operation(kernel, inputs, (output,), options, self.node, rounds))
+        return output
+
+    def add(self, operation: Operation) -> None:
+        constants = self.program.constants
+        if all(name in constants for name in operation.inputs):
+            constants.update(
+                zip(operation.outputs, operation(*(constants[name] for name in operation.inputs)))
+            )
+        else:
+            self.program.operations.append(operation)
+            self.program.producers.update(dict.fromkeys(operation.outputs, operation))
+
+    def arithmetic(self, kernel: Callable[..., Any], a: str, b: str, **options: Any) -> str:
+        """Emit a product or an elementwise function, exactly where both operands are declared integers."""
+        whole = all(self.program.limits.get(name) for name in (a, b)) and options.get("function") != "divide"
+        return self.emit(EXACT[kernel] if whole else kernel, a, b, **options)
+
+    def apply(self, function: str, a: str, b: str) -> str:
+        return self.emit(kernels.elementwise, a, b, function=function)
+
+    def declare(self, tensor: str, datatype: str, role: str) -> str:
+        """Require that the tensor fits a datatype which this node declares."""
+        require(self.program, tensor, Limit(datatype, f"The {role} of {self.node}", self.node))
+        return tensor
+
+
+def require(program: Program, tensor: str, limit: Limit) -> None:
+    """Record a limit on a tensor. A constant is checked at once."""
+    if not limit.datatype or not integer_range(limit.datatype):
+        return
+    if any(known.datatype == limit.datatype for known in program.limits[tensor]):
+        return
+    program.limits[tensor].append(limit)
+    if tensor in program.constants:
+        program.constants[tensor], span = Span.measure(program.constants[tensor])
+        if not limit.holds(span):
+            raise ExecutionError(f"{limit.breach(program.constants[tensor])[1]}.", limit.node)
+
+
+# A rule returns the tensor that is the node's output, or a list with one for each.
+Rule = Callable[[Emitter], "str | list[str]"]

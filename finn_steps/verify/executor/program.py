@@ -1,0 +1,212 @@
+"""A compiled graph, and the loop that runs it.
+
+Every array has a sample axis in front. It has length 1 where all samples share the value.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from finn_steps.errors import BuildError, FinnStepsError
+from finn_steps.graph.nodes import label
+from finn_steps.verify.executor import kernels
+from finn_steps.verify.executor.limits import Limit, Span
+from finn_steps.verify.samples import Arrays, Port, sample_count, take
+
+CACHE_BYTES = 2**19  # the largest tensor of a chunk should stay in the processor's cache
+TRACE_BYTES = 2**26  # all tensors of a chunk
+
+
+@dataclass(eq=False)
+class Node:
+    """A node of the model, its tensors named as in the program."""
+
+    proto: NodeProto
+    opsets: dict[str, int]
+    exported: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.proto.name or next(iter(self.proto.output), "")
+
+    def __str__(self) -> str:
+        return label(self.proto)
+
+
+class ExecutionError(BuildError):
+    """A node cannot be computed, or computes what its declared types cannot hold."""
+
+    def __init__(self, message: str, node: Node | None = None, sample: int | None = None) -> None:
+        super().__init__(message)
+        self.node = node
+        self.sample = sample
+
+
+@dataclass(eq=False)
+class Operation:
+    """One kernel call. A node compiles to one or more."""
+
+    kernel: Callable[..., Any]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    options: dict[str, Any]
+    node: Node
+    rounds: bool = False  # it turns its first input into levels, monotonically, so ties can occur
+    shape: tuple[int, ...] | None = None  # a hardware node's stream has the shape that the graph declares
+
+    @property
+    def output(self) -> str:
+        return self.outputs[0]
+
+    @property
+    def copies(self) -> bool:
+        return self.kernel is kernels.identity and self.shape is None
+
+    def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
+        try:
+            with np.errstate(all="ignore"):
+                result = self.kernel(*arguments, **self.options)
+            if self.shape is not None:
+                result = kernels.declared_shape(result, self.shape)
+        except MemoryError:
+            raise
+        except Exception as error:
+            cause = " ".join(str(error).split()) or type(error).__name__
+            raise ExecutionError(f"{self.node} cannot be executed: {cause}", self.node) from error
+        return result if isinstance(result, list) else [result]
+
+
+# Called after each operation with all values so far. It may replace what the operation wrote.
+Observer = Callable[[Operation, Arrays], None]
+
+
+@dataclass(eq=False)
+class Program:
+    inputs: list[Port] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    operations: list[Operation] = field(default_factory=list)
+    constants: Arrays = field(default_factory=dict)
+    limits: defaultdict[str, list[Limit]] = field(default_factory=lambda: defaultdict(list))
+    datatypes: dict[str, str] = field(default_factory=dict)  # the graph's annotations
+    producers: dict[str, Operation] = field(default_factory=dict)
+    scores: dict[str, str] = field(default_factory=dict)  # top-k indices, and the tensor that they rank
+
+    def run(
+        self,
+        feed: Arrays,
+        observe: Observer | None = None,
+        *,
+        keep: bool = False,
+        spans: dict[str, Span] | None = None,
+        first: int = 0,
+    ) -> Arrays:
+        """The values for one chunk, whose first sample has number `first`.
+
+        Intermediates are dropped unless `keep` is set. With `spans`, declared types are enforced, and what
+        each checked tensor spanned is merged into it.
+        """
+        values = {**self.constants, **feed}
+        if spans is not None:
+            self._enforce(list(feed), values, spans, first)
+        for operation, spent in zip(self.operations, self._last_uses):
+            values.update(zip(operation.outputs, operation(*(values[name] for name in operation.inputs))))
+            if observe:
+                observe(operation, values)
+            if spans is not None:
+                self._enforce(operation.outputs, values, spans, first)
+            if not keep:
+                for name in spent:
+                    del values[name]
+        return values
+
+    def outputs_for(
+        self, feed: Arrays, names: Sequence[str] | None = None, spans: dict[str, Span] | None = None
+    ) -> Arrays:
+        """The stacked outputs for any number of samples, with declared types enforced."""
+        count, results = sample_count(feed), {}
+        for rows in self.chunks(feed):
+            values = self.run(take(feed, rows), spans={} if spans is None else spans, first=rows.start)
+            for name in names or self.outputs:
+                value = values[name]
+                if name not in results:
+                    results[name] = np.empty((count, *value.shape[1:]), value.dtype)
+                if value.shape[1:] != results[name].shape[1:]:
+                    raise FinnStepsError(f"The shape of {name!r} varies by sample. Run them one at a time.")
+                results[name][rows] = value
+        return results
+
+    def chunks(self, feed: Arrays) -> Iterator[slice]:
+        count = sample_count(feed)
+        sizes = self.footprint(feed) if count > 1 else [1]
+        step = max(1, min(CACHE_BYTES // max(sizes), TRACE_BYTES // sum(sizes)))
+        return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+    def footprint(self, feed: Arrays) -> list[int]:
+        """The bytes that each tensor takes for one sample."""
+        shapes = tuple(array.shape[1:] for array in feed.values())
+        if shapes not in self._footprints:
+            sizes = [1, *(array[0].nbytes for array in feed.values())]
+
+            def measure(operation: Operation, values: Arrays) -> None:
+                sizes.append(0 if operation.copies else values[operation.output].nbytes)
+
+            self.run(take(feed, slice(1)), measure, spans={})
+            self._footprints[shapes] = sizes
+        return self._footprints[shapes]
+
+    @functools.cached_property
+    def keys(self) -> dict[str, bytes]:
+        """For each tensor, a digest of how it is computed. Equal keys mean equal values, in any program."""
+        keys = {port.name: _digest(repr((i, port.shape, port.dtype))) for i, port in enumerate(self.inputs)}
+        for name, value in self.constants.items():
+            keys[name] = _digest(repr((value.shape, value.dtype)), value.tobytes())
+        for op in self.operations:
+            recipe = repr((op.kernel.__name__, op.options, op.shape))
+            for place, name in enumerate(op.outputs):
+                arguments = [keys[tensor] for tensor in op.inputs]
+                keys[name] = arguments[0] if op.copies else _digest(f"{recipe}{place}", *arguments)
+        return keys
+
+    @functools.cached_property
+    def results(self) -> list[str]:
+        """The outputs, then the scores behind those that are top-k indices."""
+        return list(
+            dict.fromkeys([*self.outputs, *(self.scores[o] for o in self.outputs if o in self.scores)])
+        )
+
+    @functools.cached_property
+    def _footprints(self) -> dict[tuple[Any, ...], list[int]]:
+        return {}
+
+    @functools.cached_property
+    def _last_uses(self) -> list[set[str]]:
+        needed, spent = set(self.results), []
+        for operation in reversed(self.operations):
+            spent.append({*operation.inputs, *operation.outputs} - needed)
+            needed.update(operation.inputs)
+        return spent[::-1]
+
+    def _enforce(self, names: Sequence[str], values: Arrays, spans: dict[str, Span], first: int) -> None:
+        for name in names:
+            if limits := self.limits.get(name):
+                values[name], span = Span.measure(values[name])
+                spans[name] = span.merged(spans.get(name, span))
+                for limit in limits:
+                    if not limit.holds(span):
+                        row, fault = limit.breach(values[name])
+                        raise ExecutionError(f"{fault}, on sample {first + row}.", limit.node, first + row)
+
+
+def _digest(text: str, *parts: bytes) -> bytes:
+    digest = hashlib.sha256(text.encode())
+    for part in parts:
+        digest.update(part)
+    return digest.digest()

@@ -1,0 +1,155 @@
+"""Samples for a model's ports: read from files, and cut along a sample axis.
+
+An array of a port's own shape is one sample. Otherwise its leading axis counts samples, and either
+replaces a leading 1 or stands in front. Inside this package it always stands in front ("stacked").
+"""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.graph.index import ports
+
+Arrays = dict[str, np.ndarray]
+UNNAMED = ""  # the name of the only array of an .npy file
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    shape: tuple[int | None, ...] | None  # None stands for an open dimension, or an open rank
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, info: ValueInfoProto) -> Port:
+        tensor = info.type.tensor_type
+        dims = [
+            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor.shape.dim
+        ]
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type or TensorProto.FLOAT)
+        return cls(info.name, tuple(dims) if tensor.HasField("shape") else None, np.dtype(dtype))
+
+    def takes(self, shape: Sequence[int]) -> bool:
+        if self.shape is None:
+            return True
+        return len(shape) == len(self.shape) and all(own in (None, d) for own, d in zip(self.shape, shape))
+
+    def __str__(self) -> str:
+        return repr(self.name) if self.shape is None else f"{self.name!r} {_shape_text(self.shape)}"
+
+
+def input_ports(graph: GraphProto) -> list[Port]:
+    return [Port.of(info) for info in ports(graph)]
+
+
+def load_inputs(model: ModelProto, path: str | Path) -> Arrays:
+    """The stacked samples in an .npy or .npz file, by input name."""
+    return stack(input_ports(model.graph), read_arrays(path), source=str(path), open_batch=True)
+
+
+def read_arrays(path: str | Path) -> Arrays:
+    try:
+        loaded = np.load(path, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {UNNAMED: loaded}
+        with loaded:
+            arrays = dict(loaded)
+    except OSError as error:
+        raise FinnStepsError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+        arrays = {}
+    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise FinnStepsError(
+            f"{path} is not an .npy or .npz file of numbers, or it is cut short. "
+            "Write it with numpy.save, or with numpy.savez for several arrays."
+        )
+    return arrays
+
+
+def assign(names: Sequence[str], arrays: Mapping[str, Any], source: str, role: str) -> Arrays:
+    """Give each port its array: by name or, where no name is a port's, in order."""
+    if all(name in arrays for name in names):
+        return {name: np.asarray(arrays[name]) for name in names}
+    if len(arrays) == len(names) and not any(name in arrays for name in names):
+        return {name: np.asarray(array) for name, array in zip(names, arrays.values())}
+    missing = next(name for name in names if name not in arrays)
+    held = ", ".join(map(repr, arrays)) if UNNAMED not in arrays else "one array"
+    raise FinnStepsError(
+        f"{source} has no array for {role} {missing!r}: it holds {held or 'nothing'}, and the model's "
+        f"{role}s are {', '.join(map(repr, names))}. Give one array for each; an .npz file holds several."
+    )
+
+
+def stack(
+    inputs: Sequence[Port], arrays: Mapping[str, Any], *, source: str = "The input", open_batch: bool = False
+) -> Arrays:
+    """Arrays of the ports' types, with a sample axis in front.
+
+    `open_batch` reads a leading dimension that the model leaves open as a count of samples.
+    """
+    given = assign([port.name for port in inputs], arrays, source, "input")
+    open_batch = open_batch and all(port.shape and port.shape[0] in (None, 1) for port in inputs)
+    stacked = {p.name: _stack(p, _cast(p, given[p.name], source), source, open_batch) for p in inputs}
+    counts = {name: len(array) for name, array in stacked.items()}
+    if len(set(counts.values())) > 1 or 0 in counts.values():
+        listed = ", ".join(f"{count} for {name!r}" for name, count in counts.items())
+        raise FinnStepsError(
+            f"{source} must hold the same number of samples, 1 or more, per input: {listed}."
+        )
+    return stacked
+
+
+def unstack(array: np.ndarray) -> np.ndarray:
+    """Let the sample axis replace a leading 1, as FINN's sample files do."""
+    return array[:, 0] if array.shape[1:2] == (1,) else array
+
+
+def sample_count(stacked: Arrays) -> int:
+    return len(next(iter(stacked.values()))) if stacked else 1
+
+
+def take(stacked: Arrays, rows: Any) -> Arrays:
+    return {name: array[rows] for name, array in stacked.items()}
+
+
+def _stack(port: Port, array: np.ndarray, source: str, open_batch: bool) -> np.ndarray:
+    replaces_one = array.ndim > 0 and port.takes((1, *array.shape[1:]))
+    if port.takes(array.shape) and not (open_batch and replaces_one):
+        return array[None]
+    if replaces_one:
+        return array[:, None]
+    if array.ndim and port.takes(array.shape[1:]):
+        return array
+    shape = port.shape or ()
+    many = ("N", *shape[1:]) if shape[:1] in ((1,), (None,)) else ("N", *shape)
+    raise FinnStepsError(
+        f"{source} has shape {array.shape}, which does not fit input {port}. "
+        f"Give one sample in that shape, or N samples as {_shape_text(many)}."
+    )
+
+
+def _cast(port: Port, array: np.ndarray, source: str) -> np.ndarray:
+    if array.dtype == port.dtype or port.dtype.kind == "O":
+        return array
+    if array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            cast = array.astype(port.dtype)
+        if port.dtype.kind not in "biu" or np.array_equal(cast, array):
+            return cast
+    raise FinnStepsError(
+        f"{source} holds {array.dtype} values that input {port.name!r}, of type {port.dtype}, cannot take. "
+        f"Save the samples as {port.dtype}."
+    )
+
+
+def _shape_text(shape: Sequence[object]) -> str:
+    return f"({', '.join('?' if d is None else str(d) for d in shape)})"
