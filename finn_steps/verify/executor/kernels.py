@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from finn_steps.verify.executor import sessions
+
 Array = np.ndarray
 EXACT_FLOAT32 = 2**24
 FEW_THRESHOLDS = 24  # up to here, comparing with each beats a binary search
@@ -151,10 +153,12 @@ def matmul(a: Array, b: Array) -> Array:
         return matmul(a, b[..., None])[..., 0]
     if a.ndim == 2:
         return matmul(a[:, None], b)[..., 0, :]
-    if b.ndim == 3 and len(b) == 1:
-        return (a.reshape(math.prod(a.shape[:-1]), a.shape[-1]) @ b[0]).reshape(*a.shape[:-1], b.shape[-1])
-    # Contiguous operands take the BLAS path, and so the same order of summation in every layout.
-    return np.matmul(*map(np.ascontiguousarray, align(a, b)))
+    # Not numpy's product: on matrices this small, its BLAS threads spin for longer than they work.
+    return (
+        sessions.call("MatMul", a, b[0])
+        if b.ndim == 3 and len(b) == 1
+        else sessions.call("MatMul", *align(a, b))
+    )
 
 
 def exact_matmul(a: Array, b: Array) -> Array:
@@ -170,11 +174,7 @@ def reduce(x: Array, *, function: str, axes: Sequence[int]) -> Array:
 
 def softmax(x: Array, *, axis: int) -> Array:
     axis = _axis(axis, x)
-    rows = np.ascontiguousarray(x.swapaxes(axis, -1), np.promote_types(x.dtype, np.float32))
-    weights = rows - rows.max(-1, keepdims=True)
-    np.exp(weights, out=weights)
-    weights /= weights.sum(-1, keepdims=True)
-    return weights.swapaxes(axis, -1).astype(x.dtype, copy=False)
+    return sessions.call("Softmax", x.swapaxes(axis, -1)).swapaxes(axis, -1)
 
 
 def ban(scores: Array, mask: Array) -> Array:

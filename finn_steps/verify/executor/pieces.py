@@ -9,8 +9,7 @@ from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 from finn_steps.graph.annotations import DATATYPE_KEY, annotate
 from finn_steps.graph.nodes import reads
 from finn_steps.verify.executor.program import Node, Program
-
-IR_VERSION = 8  # every supported onnxruntime loads it
+from finn_steps.verify.executor.sessions import IR_VERSION
 
 
 def piece(program: Program, nodes: Sequence[Node], infos: Mapping[str, ValueInfoProto]) -> ModelProto:

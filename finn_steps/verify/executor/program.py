@@ -21,7 +21,7 @@ from finn_steps.verify.executor import kernels
 from finn_steps.verify.executor.limits import Limit, Span
 from finn_steps.verify.samples import Arrays, Port, sample_count, take
 
-CACHE_BYTES = 2**19  # the largest tensor of a chunk should stay in the processor's cache
+CACHE_BYTES = 2**20  # the largest tensor of a chunk should stay in the processor's cache
 TRACE_BYTES = 2**26  # all tensors of a chunk
 
 

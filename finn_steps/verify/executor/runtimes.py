@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import onnxruntime
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from finn_steps.graph.nodes import reads
 from finn_steps.host import execution
 from finn_steps.verify.executor.emitter import Emitter
-from finn_steps.verify.executor.pieces import IR_VERSION, piece
+from finn_steps.verify.executor.pieces import piece
 from finn_steps.verify.executor.program import Operation
+from finn_steps.verify.executor.sessions import session
 
 # Operators with one input that treat each element alone, so all samples go through in one call.
 POINTWISE = {
@@ -23,7 +22,6 @@ POINTWISE = {
     *("Softplus", "Sqrt", "Tanh"),
 }
 ROUNDING = {"Ceil", "Floor", "QuantizeLinear", "Round", "Sign"}
-QUIET = 4
 
 
 class Sequences(np.ndarray):
@@ -49,11 +47,7 @@ def on_onnxruntime(n: Emitter, node: NodeProto, captured: dict[str, str] | None 
 
 def run_onnx(*arrays: np.ndarray, op_type: str, node: bytes, opsets: tuple[Any, ...]) -> list[np.ndarray]:
     types = tuple((a[0][0].dtype, True) if isinstance(a, Sequences) else (a.dtype, False) for a in arrays)
-    session, names = _session(node, opsets, types)
-
-    def run(*arguments: Any) -> list[Any]:
-        return session.run(None, dict(zip(names, arguments)))
-
+    run = session(node, opsets, types)
     return run(*arrays) if op_type in POINTWISE else _each_sample(run, arrays)
 
 
@@ -94,25 +88,3 @@ def _stacked(values: Sequence[Any]) -> np.ndarray:
     for row, value in enumerate(values):
         stacked[row] = value
     return stacked
-
-
-@functools.lru_cache(maxsize=256)
-def _session(node: bytes, opsets: tuple[Any, ...], types: tuple[Any, ...]) -> tuple[Any, list[str]]:
-    proto = NodeProto.FromString(node)
-    names = reads(proto)
-    inputs = {name: _info(name, *kind) for name, kind in zip(names, types)}
-    outputs = [ValueInfoProto(name=name) for name in proto.output if name]
-    graph = helper.make_graph([proto], "node", list(inputs.values()), outputs)
-    imports = [helper.make_opsetid(*opset) for opset in opsets]
-    model = helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.enable_cpu_mem_arena = False
-    options.log_severity_level = QUIET
-    providers = ["CPUExecutionProvider"]
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers), names
-
-
-def _info(name: str, dtype: np.dtype, sequence: bool) -> ValueInfoProto:
-    make = helper.make_tensor_sequence_value_info if sequence else helper.make_tensor_value_info
-    return make(name, helper.np_dtype_to_tensor_dtype(dtype), None)
