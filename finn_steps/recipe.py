@@ -4,16 +4,48 @@ from typing import Any
 
 from finn_steps import steps
 
+# The end of FINN+'s own list. Most of these run only if `cfg.generate_outputs` asks for their product.
+TO_BITFILE = (
+    "step_assign_ddr_weight_offsets",
+    "step_generate_hardware",
+    "step_create_stitched_ip",
+    "step_measure_rtlsim_performance",
+    "step_out_of_context_synthesis",
+    "step_prepare_synthesis",
+    "step_synthesize_bitfile",
+    "step_make_driver",
+    "step_deployment_package",
+)
 
-def transformer_steps() -> list[Any]:
+
+def transformer_steps(
+    *,
+    shapes: Any = None,
+    values: Any = None,
+    io_spec: Any = None,
+    cppsim: bool = False,
+    bitfile: bool = False,
+) -> list[Any]:
+    """From a QONNX export to the estimate reports, or with `bitfile` on to a deployment package.
+
+    `shapes` and `values` go to `step_fix_shapes`, and `io_spec` adds `step_adapt_io`.
+    `cppsim` adds a run of the generated C++.
+    """
+    pins = {name: pin for name, pin in (("shapes", shapes), ("values", values)) if pin is not None}
+    # Lowering already gives every tensor its least type, so `step_minimize_bit_width` has nothing to add.
     return [
         steps.step_legalize_opset,
-        steps.step_fix_shapes,
+        steps.step_fix_shapes.with_options(**pins) if pins else steps.step_fix_shapes,
+        *([] if io_spec is None else [steps.step_adapt_io.with_options(spec=io_spec)]),
         steps.step_streamline_transformer,
         steps.step_convert_attention_to_hw,
         steps.step_convert_layers_to_hw,
         "step_create_dataflow_partition",
         "step_specialize_layers",
         "step_transpose_decomposition",
+        steps.step_fold_transformer,
+        *([steps.step_fix_elementwise_hls, steps.step_fix_attention_hls] if cppsim or bitfile else []),
+        *([steps.step_simulate_cpp] if cppsim else []),
         "step_generate_estimate_reports",
+        *(TO_BITFILE if bitfile else []),
     ]
