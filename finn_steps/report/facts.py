@@ -59,7 +59,7 @@ class Build:
         self.performance = self._report_of(ESTIMATE_STEP, "estimate_network_performance")
         self.simulation = self._report_of("step_simulate_cpp", "cppsim", failed_too=True)
         self.attention: dict[str, Counter[str]] = {}
-        # Later steps add FIFOs and rename tensors, so the estimates are shown on the graph that they describe.
+        # Later steps add FIFOs and rename tensors, so show the graph that the estimates describe.
         if self.performance and not (model and self.failure):
             model = self._checkpoint(f"{ESTIMATE_STEP}.onnx") or model
         self.model = model or ModelProto()

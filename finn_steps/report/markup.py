@@ -8,7 +8,7 @@ class Markup(str):
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
-    """A trailing `_` is dropped from an attribute's name. Children and attributes that are None are left out."""
+    """A trailing `_` is dropped from an attribute's name. Whatever is None is left out."""
     inside = "".join(c if isinstance(c, Markup) else html.escape(str(c)) for c in children if c is not None)
     listed = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{html.escape(str(value))}"'

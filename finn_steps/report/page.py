@@ -19,7 +19,8 @@ PAGE = Path("report", "index.html")
 SHOW_THE_MARK = """
 for (const box of document.querySelectorAll(".graph")) {
   const mark = box.querySelector("#marked");
-  if (mark) box.scrollTop = mark.getBoundingClientRect().top - box.getBoundingClientRect().top - box.clientHeight / 2;
+  const top = element => element.getBoundingClientRect().top;
+  if (mark) box.scrollTop = top(mark) - top(box) - box.clientHeight / 2;
 }"""
 
 

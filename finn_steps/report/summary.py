@@ -62,9 +62,8 @@ def warnings(build: Build) -> list[str]:
     found = [build.folding.get("shortfall")]
     if over := [name for name in RESOURCES if (share(build, name) or 0) > 1]:
         capacity = Counter({name: build.folding["capacity"][name] for name in over})
-        found.append(
-            f"The estimate exceeds {build.folding['part']} in {' and '.join(over)} (it has {amounts(capacity)})."
-        )
+        part = build.folding["part"]
+        found.append(f"The estimate exceeds {part} in {' and '.join(over)} (it has {amounts(capacity)}).")
     return list(filter(None, found))
 
 

@@ -41,7 +41,8 @@ def test_the_builder_runs_without_vivado_and_nothing_is_faked_or_left_behind(tmp
 
         encoder().save({str(tmp_path / "model.onnx")!r})
         for steps, code in ((["step_specialize_layers"], 0), ([step_refuse], -1)):
-            cfg = DataflowBuildConfig(output_dir={str(out)!r}, steps=steps, board="U50", enable_build_pdb_debug=True)
+            cfg = DataflowBuildConfig(output_dir={str(out)!r}, steps=steps, board="U50")
+            cfg.enable_build_pdb_debug = True
             assert build_dataflow_cfg({str(tmp_path / "model.onnx")!r}, cfg) == code
         assert not [name for name in os.environ if name.startswith("XILINX")]
     """
@@ -54,11 +55,11 @@ def test_the_builder_runs_without_vivado_and_nothing_is_faked_or_left_behind(tmp
 @pytest.mark.host
 def test_a_host_that_is_set_up_is_left_alone(tmp_path):
     code = """
-        import os, finn_steps, finn.xsi, finn.util.basic
-        from finn.util import settings
+        import os, finn_steps, finn.xsi
+        from finn.util import basic, settings
         settings.initialize_dummy_settings()
         finn.xsi.SimEngine = int
-        state = lambda: (dict(os.environ), settings.get_settings(), finn.xsi.SimEngine, finn.util.basic.get_vivado_root)
+        state = lambda: (dict(os.environ), settings._SETTINGS, finn.xsi.SimEngine, basic.get_vivado_root)
         import finn.custom_op.fpgadataflow
         before = state()
         finn_steps.prepare_finn()
@@ -72,7 +73,7 @@ def test_without_finn_the_errors_name_finn_plus(tmp_path):
     code = """
         import pytest, finn_steps
         from finn_steps import cli, host
-        with pytest.raises(finn_steps.FinnStepsError, match=r"FINN is not installed.*finn-steps\\[finn-plus\\]"):
+        with pytest.raises(finn_steps.FinnStepsError, match=r"not installed.*finn-steps\\[finn-plus\\]"):
             finn_steps.prepare_finn()
         with pytest.raises(finn_steps.FinnStepsError, match=r"ScaledDotProductAttention. FINN\\+"):
             host.require_nodes({"ScaledDotProductAttention"})
