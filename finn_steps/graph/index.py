@@ -1,12 +1,15 @@
 """Constant-time look-ups on a graph."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from onnx import GraphProto, NodeProto, ValueInfoProto, numpy_helper
 
-from finn_steps.graph.nodes import reads
+from finn_steps.graph.nodes import reads, subgraphs
+
+# Before this IR version, every initializer had to be listed as an input.
+IR_WITH_PLAIN_CONSTANTS = 4
 
 
 def ports(graph: GraphProto) -> list[ValueInfoProto]:
@@ -21,6 +24,15 @@ def static_shape(info: ValueInfoProto) -> tuple[int, ...] | None:
     if not tensor.HasField("shape") or not all(d.HasField("dim_value") and d.dim_value >= 0 for d in dims):
         return None
     return tuple(d.dim_value for d in dims)
+
+
+def all_names(graph: GraphProto) -> Iterator[str]:
+    """The names of all nodes and tensors, at any depth."""
+    yield from (t.name for t in (*graph.input, *graph.initializer, *graph.value_info))
+    for node in graph.node:
+        yield from (node.name, *node.output)
+        for inner in subgraphs(node):
+            yield from all_names(inner)
 
 
 class GraphIndex:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import onnxruntime
@@ -78,6 +79,6 @@ def _by_reference(model: ModelProto, feed: dict[str, np.ndarray]) -> list[np.nda
     from onnx.reference import ReferenceEvaluator
 
     try:
-        return list(ReferenceEvaluator(model).run(None, feed))
+        return cast(list[np.ndarray], ReferenceEvaluator(model).run(None, feed))
     except Exception:  # It fails in whatever way numpy does. The node then stays in the graph.
         return None

@@ -9,17 +9,16 @@ from typing import Any
 
 from onnx import ModelProto
 
-from finn_steps.graph.index import ports, static_shape
+from finn_steps.graph.index import IR_WITH_PLAIN_CONSTANTS, ports, static_shape
 from finn_steps.graph.nodes import label
 from finn_steps.graph.order import keep_only
+from finn_steps.graph.structure import check_structure
 from finn_steps.shapes.infer import BROADCASTING_QONNX
 from finn_steps.shapes.pins import Pins, by_name
 from finn_steps.shapes.problems import Problem, refuse
 from finn_steps.shapes.tensors import Tensor, show
 from finn_steps.shapes.walk import Walk
 
-#: Before it, every initializer had to be listed as an input.
-IR_WITH_PLAIN_CONSTANTS = 4
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ def fix_shapes(model: ModelProto, shapes: Any = None, values: Mapping[str, Any] 
 
 def diagnose(model: ModelProto, shapes: Any = None, values: Mapping[str, Any] | None = None) -> Diagnosis:
     """Like `fix_shapes`, but returns the problems. Bad pins and graphs without an order still raise."""
+    check_structure(model)
     pins = Pins(model.graph, shapes, values)
     scope = pins.tensors()
     fixed = ModelProto()

@@ -47,7 +47,7 @@ def _broadcasts(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
 def _parameters_fit(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
     data = operands[0].dims
     misfit = next((t for t in operands[1:] if broadcast(data, t.dims) != data), None)
-    return misfit and f"cannot broadcast {show(misfit.shape)} to {show(data)}"
+    return f"cannot broadcast {show(misfit.shape)} to {show(data)}" if misfit else None
 
 
 def _reshape(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
@@ -120,7 +120,7 @@ def _strides(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
 def _one_per_channel(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
     channels = operands[0].dims[1:2] or (1,)
     misfit = next((t for t in operands[1:] if t.dims[:1] != channels), None)
-    return misfit and f"has parameters {show(misfit.shape)} for the channels of {show(operands[0].shape)}"
+    return f"has parameters {show(misfit.shape)} for the channels of {show(operands[0].shape)}" if misfit else None
 
 
 def _indices_in_range(node: NodeProto, operands: Sequence[Tensor]) -> str | None:

@@ -10,7 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from finn_steps.errors import FinnStepsError
 from finn_steps.graph.annotations import datatypes
-from finn_steps.graph.index import FreshNames
+from finn_steps.graph.index import FreshNames, all_names
 from finn_steps.graph.nodes import STANDARD_DOMAINS, attributes, is_hardware, label, reads, subgraphs
 from finn_steps.graph.order import sorted_nodes
 from finn_steps.shapes import inline, rules
@@ -47,7 +47,7 @@ class Walk:
         self.opsets = {"" if o.domain in STANDARD_DOMAINS else o.domain: o.version for o in imports}
         self.folder = Folder(self.opsets)
         self._functions = {(f.domain, f.name, getattr(f, "overload", "")): f for f in model.functions}
-        self._fresh = FreshNames(_names(model.graph))
+        self._fresh = FreshNames(all_names(model.graph))
         self._inlined = 0
         self._blamed: set[str] = set()
 
@@ -58,8 +58,6 @@ class Walk:
         self._enter_constants(graph, scope)
         nodes = _needed(sorted_nodes(graph, _known(graph.node, scope)), graph)
         kept = [node for node in self._expanded(nodes, scope, 0) if self._visit(node, scope)]
-        if missing := [o.name for o in graph.output if o.name not in scope]:
-            raise FinnStepsError(f"No node writes the output {missing[0]!r}. Export the model again.")
         write_back(graph, kept, scope, self._fresh)
         return [scope[o.name] for o in graph.output]
 
@@ -77,7 +75,7 @@ class Walk:
             )
 
     def _expanded(self, nodes: list[NodeProto], scope: Scope, depth: int) -> Iterator[NodeProto]:
-        """The nodes with functions and decided branches spliced in. Lazy, as a decision needs the walk so far."""
+        """The nodes with functions and decided branches spliced in. Lazy: a decision needs the walk."""
         for node in nodes:
             body = self._body(node, scope)
             if body is None:
@@ -123,14 +121,15 @@ class Walk:
             self.problems.append(mismatch(node, str(error), operands))
             outputs = self._intended(node, operands)
         sources = frozenset().union(*(t.sources for t in operands))
-        unknown = {
-            "varies_with": frozenset().union(*(t.varies_with for t in operands)),
-            "obstacle": next((t.obstacle for t in (*operands, *outputs) if t.obstacle), ""),
-            "excused": len(self.problems) > known
-            or any(t.excused or not t.static for t in operands if t.name),
-        }
-        for tensor in outputs:
-            scope[tensor.name] = replace(tensor, sources=sources, **({} if tensor.value else unknown))
+        varies_with = frozenset().union(*(t.varies_with for t in operands))
+        obstacle = next((t.obstacle for t in (*operands, *outputs) if t.obstacle), "")
+        excused = len(self.problems) > known or any(t.excused or not t.static for t in operands if t.name)
+        for t in outputs:
+            scope[t.name] = (
+                replace(t, sources=sources)
+                if t.value
+                else replace(t, sources=sources, varies_with=varies_with, obstacle=obstacle, excused=excused)
+            )
         return not all(t.value for t in outputs)
 
     def _outputs(self, node: NodeProto, operands: list[Tensor], scope: Scope) -> list[Tensor]:
@@ -212,12 +211,3 @@ def _needed(nodes: list[NodeProto], graph: GraphProto) -> list[NodeProto]:
 
 def _known(nodes: Iterable[NodeProto], scope: Scope) -> list[str]:
     return [name for node in nodes for name in reads(node) if name in scope]
-
-
-def _names(graph: GraphProto) -> Iterator[str]:
-    """The names of all nodes and tensors, at any depth."""
-    yield from (t.name for t in (*graph.input, *graph.initializer))
-    for node in graph.node:
-        yield from (node.name, *node.output)
-        for inner in subgraphs(node):
-            yield from _names(inner)

@@ -1,0 +1,116 @@
+"""Reads the ports of a QNN `model_net.json` as entries of a mapping spec."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from finn_steps.boundary import layout
+from finn_steps.boundary.adaptation import Adaptation
+from finn_steps.boundary.port_spec import numbers
+from finn_steps.errors import FinnStepsError
+
+INPUT, OUTPUT = 0, 1
+#: A code's high byte is the family. Its low byte spells the width in hexadecimal digits.
+FAMILIES = {0x00: "int", 0x01: "uint", 0x02: "float", 0x03: "int", 0x04: "uint"}
+FIXED_POINT = (0x03, 0x04)
+WIDTHS = {0x02: 2, 0x04: 4, 0x08: 8, 0x16: 16, 0x32: 32, 0x64: 64}
+DATA_TYPES = {
+    family << 8 | code: f"{stem}{bits}"
+    for family, stem in FAMILIES.items()
+    for code, bits in WIDTHS.items()
+    if stem != "float" or bits >= 16
+} | {0x0226: "bfloat16", 0x0508: "bool", 0x0608: "string"}
+#: The axis formats that order the same axes in two ways, the usual one of ONNX first.
+FORMAT_PAIRS = (("NCS", "NSC"), ("NCHW", "NHWC"), ("NCDHW", "NDHWC"), ("NCF", "NFC"), ("TNF", "NTF"), ("TBF", "BTF"))
+QUANTIZED_IN_ONNX = ("int8", "uint8", "int16", "uint16")
+
+
+def is_qnn(spec: Mapping[str, Any]) -> bool:
+    return isinstance(spec.get("graph"), Mapping) and not spec["graph"].keys().isdisjoint(("tensors", "nodes"))
+
+
+def listed(spec: Mapping[str, Any], direction: int) -> list[str]:
+    """The names of the file's inputs, or of its outputs."""
+    tensors = spec["graph"].get("tensors")
+    if not isinstance(tensors, Mapping) or not all(isinstance(t, Mapping) for t in tensors.values()):
+        raise FinnStepsError("graph.tensors does not map names to tensors. Use the converter's model_net.json.")
+    return [name for name, tensor in tensors.items() if tensor.get("type") == direction]
+
+
+def entries(spec: Mapping[str, Any], inputs: Collection[str], ports: Collection[str]) -> dict[str, Any]:
+    """The file's tensor for each of the model's ports that it has, under the port's own or mangled name."""
+    owners: dict[str, str] = {}
+    for direction in (INPUT, OUTPUT):
+        names = listed(spec, direction)
+        unclaimed = {_mangled(name): name for name in names if name not in ports}
+        for port in (port for port in ports if (port in inputs) == (direction == INPUT)):
+            match = port if port in names else unclaimed.get(_mangled(port))
+            if match and owners.setdefault(match, port) != port:
+                raise FinnStepsError(
+                    f"The ports {owners[match]!r} and {port!r} are both {match!r} to QNN. "
+                    "Rename one and convert again."
+                )
+    return {port: spec["graph"]["tensors"][match] for match, port in owners.items()}
+
+
+def translated(tensor: Mapping[str, Any], own: Adaptation) -> dict[str, Any]:
+    """A QNN tensor in the words of a mapping spec."""
+    if missing := [key for key in ("data_type", "dims") if tensor.get(key) is None]:
+        raise FinnStepsError(f"Its tensor has no {missing[0]}. Use the converter's model_net.json as it wrote it.")
+    code = tensor["data_type"]
+    if not isinstance(code, int) or code not in DATA_TYPES:
+        raise FinnStepsError(f"data_type {code!r} is no QNN data type. Give a number such as 1032 (0x0408).")
+    entry = {"dtype": DATA_TYPES[code]}
+    dims = numbers(tensor, "dims", whole=True)
+    # QNN has no scalars: it gives them one axis.
+    placement = {} if own.original_shape == () and dims == (1,) else {"dims": dims, "perm": _perm(tensor, own, dims)}
+    return entry | placement | (_quantization(tensor, own, entry["dtype"]) if code >> 8 in FIXED_POINT else {})
+
+
+def _mangled(name: str) -> str:
+    return re.sub(r"^(?=\d)|[^A-Za-z0-9_]", "_", name)
+
+
+def _perm(tensor: Mapping[str, Any], own: Adaptation, dims: tuple[int, ...]) -> layout.Perm | None:
+    """The permutation that the file states. None leaves it to the dims."""
+    if tensor.get("permute_order_to_src"):
+        order = numbers(tensor, "permute_order_to_src", whole=True)
+        if sorted(order) != list(range(len(dims))):
+            raise FinnStepsError(f"permute_order_to_src {list(order)} does not permute the dims {list(dims)}.")
+        return tuple(np.argsort(order).tolist())
+    wanted, source = tensor.get("axis_format"), tensor.get("src_axis_format")
+    pair = next((pair for pair in FORMAT_PAIRS if wanted in pair), None)
+    if pair and len(dims) > 2 and source in pair:
+        return layout.between(str(source), str(wanted), len(dims))
+    likely = []
+    if pair and len(dims) > 2 and "C" in pair[0]:
+        likely.append(layout.between(pair[0], str(wanted), len(dims)))
+    if wanted not in (None, "NOT_YET_DEFINED") or "permute_order_to_src" in tensor:
+        likely.append(tuple(range(len(dims))))
+    shape = own.original_shape or (None,) * len(dims)
+    return next((perm for perm in likely if layout.explains(perm, shape, dims)), None)
+
+
+def _quantization(tensor: Mapping[str, Any], own: Adaptation, dtype: str) -> dict[str, Any]:
+    if own.original_type == dtype:
+        return {}  # The model's port carries these codes already.
+    try:
+        parameters = tensor.get("quant_params") or {}
+        per_axis = parameters.get("axis_scale_offset") or {}
+        pairs = per_axis.get("scale_offsets") or [parameters.get("scale_offset") or {}]
+        scale = [pair.get("scale", 0) for pair in pairs]
+        zero_point = [-pair.get("offset", 0) for pair in pairs]
+    except (AttributeError, TypeError):
+        raise FinnStepsError("Its quant_params hold no numeric scale and offset. Convert the model again.") from None
+    if not any(scale):
+        return {}
+    if own.original_type in QUANTIZED_IN_ONNX and scale != [1]:
+        raise FinnStepsError(
+            f"The model has {own.original_type} codes and QNN has {dtype} codes, and the model's own scale is "
+            "not in the file. Adapt the float model, or give this port's scale in a mapping."
+        )
+    return {"scale": scale, "zero_point": zero_point, "axis": per_axis.get("axis")}

@@ -1,0 +1,82 @@
+"""Pins as they are typed on a command line."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import ModelProto
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.shapes.pins import by_name
+
+SAMPLE_SUFFIXES = (".npy", ".npz")
+
+
+def add_pin_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shape",
+        "--shapes",
+        action="append",
+        default=[],
+        metavar="PIN",
+        help="INPUT=1,128 or DIMENSION=128 or INPUT=FILE.npy, or one shape per input as in [[1,1],[4,1,448]]; "
+        "may be repeated",
+    )
+    parser.add_argument(
+        "--value",
+        action="append",
+        default=[],
+        metavar="INPUT=VALUE",
+        help="turn an input into a constant: a number, a list, or an .npy or .npz file; may be repeated",
+    )
+
+
+def parse_pins(model: ModelProto, args: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The `shapes` and `values` for `fix_shapes`."""
+    shapes = [pin for text in args.shape for pin in _shape_pins(model, text)]
+    return _once_each(shapes), _once_each([_named(text, "--value") for text in args.value])
+
+
+def pin_files(args: argparse.Namespace) -> list[str]:
+    texts = (text.partition("=")[2] or text for text in (*args.shape, *args.value))
+    return [text for text in texts if text.lower().endswith(SAMPLE_SUFFIXES)]
+
+
+def _shape_pins(model: ModelProto, text: str) -> list[tuple[str, Any]]:
+    if "=" in text:
+        return [_named(text, "--shape")]
+    pins = _parsed(text, "--shape")
+    return list(by_name(model.graph, [pins] if isinstance(pins, int) else pins).items())
+
+
+def _named(text: str, option: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise FinnStepsError(f"{option} {text!r} names no input. Write {option} NAME=VALUE.")
+    return name.strip(), _parsed(value, option)
+
+
+def _parsed(text: str, option: str) -> Any:
+    """JSON, where tuples may be round and a list needs no brackets: (1, 8), 1,8 and 1x8 are [1, 8]."""
+    if text.lower().endswith(SAMPLE_SUFFIXES):
+        return text
+    listed = text if "{" in text else re.sub(r"(?<=\d)[xX×](?=\d)", ",", text).translate(str.maketrans("()", "[]"))
+    try:
+        items = json.loads(re.sub(r",\s*]", "]", f"[{listed}]"))
+    except (ValueError, RecursionError):
+        raise FinnStepsError(
+            f"Cannot read {text!r} in {option}. Write numbers as in 1,128 or [[1,1],[1,128]], or name an .npy file."
+        ) from None
+    return items[0] if len(items) == 1 else items
+
+
+def _once_each(pins: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for name, pin in pins:
+        if merged.setdefault(name, pin) != pin:
+            raise FinnStepsError(f"{name!r} has the conflicting pins {merged[name]} and {pin}. Keep one.")
+    return merged
