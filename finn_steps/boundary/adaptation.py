@@ -102,7 +102,9 @@ class Adaptation:
         that the user's expected outputs belong to.
         """
         before, after = self.as_original(samples), self.to_original(self.as_port(samples))
-        return float(np.abs(before.astype(np.float64).ravel() - after.astype(np.float64).ravel()).max(initial=0))
+        return float(
+            np.abs(before.astype(np.float64).ravel() - after.astype(np.float64).ravel()).max(initial=0)
+        )
 
     def _encoded(self, values: np.ndarray) -> np.ndarray:
         if self.scale:
@@ -113,7 +115,9 @@ class Adaptation:
 
     def _decoded(self, codes: np.ndarray) -> np.ndarray:
         if self.scale:
-            codes = (codes.astype(self.working.dtype) - self.parameter(self.zero_point)) * self.parameter(self.scale)
+            codes = (codes.astype(self.working.dtype) - self.parameter(self.zero_point)) * self.parameter(
+                self.scale
+            )
             codes = codes if self.original.is_float else np.rint(codes)
         return codes.astype(self.original.dtype)
 
@@ -130,7 +134,9 @@ class Adaptation:
         if self.scale and not in_codes and self._are_codes(samples):
             # Whole numbers saved as floats are codes if their layout or their range says so.
             ends = [self._decoded(np.array(limit)) for limit in self.limits()]
-            beyond = samples.min() < ends[0].min() - max(self.scale) or samples.max() > ends[1].max() + max(self.scale)
+            beyond = samples.min() < ends[0].min() - max(self.scale) or samples.max() > ends[1].max() + max(
+                self.scale
+            )
             in_codes = only_port or beyond or (samples.dtype.kind in "iu" and self.original.is_float)
         return only_port or (fits_port and in_codes), bool(in_codes)
 

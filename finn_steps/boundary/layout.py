@@ -35,7 +35,9 @@ def between(own: str | None, wanted: str, rank: int) -> Perm:
     if own is None:
         source = "".join(sorted(target, key=lambda letter: {"N": 0, "C": 1}.get(letter, 2)))
         if "C" not in target:
-            raise FinnStepsError(f"{wanted!r} has no axis C, so the model's own order is unknown. Give model_layout.")
+            raise FinnStepsError(
+                f"{wanted!r} has no axis C, so the model's own order is unknown. Give model_layout."
+            )
     else:
         source = axis_letters(own, rank)
     if sorted(source) != sorted(target):

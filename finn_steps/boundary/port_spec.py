@@ -35,7 +35,12 @@ def numbers(entry: Mapping[str, Any], key: str, *, whole: bool = False) -> tuple
     value = entry[key].tolist() if isinstance(entry[key], np.ndarray) else entry[key]
     values = tuple(value) if isinstance(value, list | tuple) else (value,)
     for v in values:
-        if not isinstance(v, Real) or isinstance(v, bool) or not abs(float(min(v, 1e300))) < 1e38 or (whole and v % 1):
+        if (
+            not isinstance(v, Real)
+            or isinstance(v, bool)
+            or not abs(float(min(v, 1e300))) < 1e38
+            or (whole and v % 1)
+        ):
             raise FinnStepsError(f"{key} is {value!r}. Give {'whole' if whole else 'finite'} numbers.")
     return tuple(map(int if whole else float, values))
 
@@ -46,7 +51,9 @@ def _type_name(dtype: Any) -> str:
 
 
 def _permutation(shape: Shape | None, entry: Mapping[str, Any]) -> layout.Perm:
-    dims = tuple(None if d < 0 else d for d in numbers(entry, "dims", whole=True)) if "dims" in entry else None
+    dims = (
+        tuple(None if d < 0 else d for d in numbers(entry, "dims", whole=True)) if "dims" in entry else None
+    )
     if "perm" in entry and "layout" in entry:
         raise FinnStepsError("Both layout and perm are given. Keep one.")
     if not entry.keys() & {"perm", "layout"}:
@@ -54,7 +61,9 @@ def _permutation(shape: Shape | None, entry: Mapping[str, Any]) -> layout.Perm:
     if "perm" in entry:
         perm = numbers(entry, "perm", whole=True)
         if sorted(perm) != list(range(rank := len(perm if shape is None else shape))):
-            raise FinnStepsError(f"{list(perm)} is no permutation of {rank} axes. Name each axis once, from 0.")
+            raise FinnStepsError(
+                f"{list(perm)} is no permutation of {rank} axes. Name each axis once, from 0."
+            )
     else:
         wanted, own = str(entry["layout"]), entry.get("model_layout")
         perm = layout.between(own and str(own), wanted, len(wanted if shape is None else shape))
@@ -66,9 +75,13 @@ def _permutation(shape: Shape | None, entry: Mapping[str, Any]) -> layout.Perm:
 def _scaled(plain: Adaptation, entry: Mapping[str, Any]) -> Adaptation:
     if not plain.port.bounds:
         raise FinnStepsError(f"A scale or zero point needs an integer dtype, not {plain.port_type}.")
-    scale, zero_point = (numbers({"scale": 1, "zero_point": 0, **entry}, key) for key in ("scale", "zero_point"))
+    scale, zero_point = (
+        numbers({"scale": 1, "zero_point": 0, **entry}, key) for key in ("scale", "zero_point")
+    )
     if min(scale, default=0) < np.finfo(np.float32).tiny or not zero_point:
-        raise FinnStepsError(f"scale is {list(scale)} and zero_point {list(zero_point)}. Give a scale above 0.")
+        raise FinnStepsError(
+            f"scale is {list(scale)} and zero_point {list(zero_point)}. Give a scale above 0."
+        )
     if not plain.is_input and any(math.modf(point)[0] for point in zero_point):
         raise FinnStepsError(f"zero_point is {list(zero_point)}. An output's must be whole.")
     lengths = {len(scale), len(zero_point)} - {1}
@@ -80,9 +93,15 @@ def _channel_axis(shape: Shape | None, entry: Mapping[str, Any], lengths: set[in
     """The axis of the port that has one scale per entry, counted from the end."""
     rank = len(shape or ())
     letters = layout.axis_letters(str(entry["layout"]), rank) if "layout" in entry else ""
-    axes = numbers(entry, "axis", whole=True) if "axis" in entry else [i for i, c in enumerate(letters) if c == "C"]
+    axes = (
+        numbers(entry, "axis", whole=True)
+        if "axis" in entry
+        else [i for i, c in enumerate(letters) if c == "C"]
+    )
     if not shape or len(axes) != 1 or not -rank <= axes[0] < rank:
-        raise FinnStepsError(f"Several scales or zero points need an axis, one of the port's {rank}. Give axis.")
+        raise FinnStepsError(
+            f"Several scales or zero points need an axis, one of the port's {rank}. Give axis."
+        )
     if len(lengths | {shape[axes[0]] or min(lengths)}) > 1:
         raise FinnStepsError(
             f"Axis {axes[0]} has {shape[axes[0]]} entries, but there are {max(lengths)} scales or zero points. "

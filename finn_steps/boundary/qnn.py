@@ -25,19 +25,30 @@ DATA_TYPES = {
     if stem != "float" or bits >= 16
 } | {0x0226: "bfloat16", 0x0508: "bool", 0x0608: "string"}
 #: The axis formats that order the same axes in two ways, the usual one of ONNX first.
-FORMAT_PAIRS = (("NCS", "NSC"), ("NCHW", "NHWC"), ("NCDHW", "NDHWC"), ("NCF", "NFC"), ("TNF", "NTF"), ("TBF", "BTF"))
+FORMAT_PAIRS = (
+    ("NCS", "NSC"),
+    ("NCHW", "NHWC"),
+    ("NCDHW", "NDHWC"),
+    ("NCF", "NFC"),
+    ("TNF", "NTF"),
+    ("TBF", "BTF"),
+)
 QUANTIZED_IN_ONNX = ("int8", "uint8", "int16", "uint16")
 
 
 def is_qnn(spec: Mapping[str, Any]) -> bool:
-    return isinstance(spec.get("graph"), Mapping) and not spec["graph"].keys().isdisjoint(("tensors", "nodes"))
+    return isinstance(spec.get("graph"), Mapping) and not spec["graph"].keys().isdisjoint(
+        ("tensors", "nodes")
+    )
 
 
 def listed(spec: Mapping[str, Any], direction: int) -> list[str]:
     """The names of the file's inputs, or of its outputs."""
     tensors = spec["graph"].get("tensors")
     if not isinstance(tensors, Mapping) or not all(isinstance(t, Mapping) for t in tensors.values()):
-        raise FinnStepsError("graph.tensors does not map names to tensors. Use the converter's model_net.json.")
+        raise FinnStepsError(
+            "graph.tensors does not map names to tensors. Use the converter's model_net.json."
+        )
     return [name for name, tensor in tensors.items() if tensor.get("type") == direction]
 
 
@@ -60,15 +71,21 @@ def entries(spec: Mapping[str, Any], inputs: Collection[str], ports: Collection[
 def translated(tensor: Mapping[str, Any], own: Adaptation) -> dict[str, Any]:
     """A QNN tensor in the words of a mapping spec."""
     if missing := [key for key in ("data_type", "dims") if tensor.get(key) is None]:
-        raise FinnStepsError(f"Its tensor has no {missing[0]}. Use the converter's model_net.json as it wrote it.")
+        raise FinnStepsError(
+            f"Its tensor has no {missing[0]}. Use the converter's model_net.json as it wrote it."
+        )
     code = tensor["data_type"]
     if not isinstance(code, int) or code not in DATA_TYPES:
         raise FinnStepsError(f"data_type {code!r} is no QNN data type. Give a number such as 1032 (0x0408).")
     entry = {"dtype": DATA_TYPES[code]}
     dims = numbers(tensor, "dims", whole=True)
     # QNN has no scalars: it gives them one axis.
-    placement = {} if own.original_shape == () and dims == (1,) else {"dims": dims, "perm": _perm(tensor, own, dims)}
-    return entry | placement | (_quantization(tensor, own, entry["dtype"]) if code >> 8 in FIXED_POINT else {})
+    placement = (
+        {} if own.original_shape == () and dims == (1,) else {"dims": dims, "perm": _perm(tensor, own, dims)}
+    )
+    return (
+        entry | placement | (_quantization(tensor, own, entry["dtype"]) if code >> 8 in FIXED_POINT else {})
+    )
 
 
 def _mangled(name: str) -> str:
@@ -80,7 +97,9 @@ def _perm(tensor: Mapping[str, Any], own: Adaptation, dims: tuple[int, ...]) -> 
     if tensor.get("permute_order_to_src"):
         order = numbers(tensor, "permute_order_to_src", whole=True)
         if sorted(order) != list(range(len(dims))):
-            raise FinnStepsError(f"permute_order_to_src {list(order)} does not permute the dims {list(dims)}.")
+            raise FinnStepsError(
+                f"permute_order_to_src {list(order)} does not permute the dims {list(dims)}."
+            )
         return tuple(np.argsort(order).tolist())
     wanted, source = tensor.get("axis_format"), tensor.get("src_axis_format")
     pair = next((pair for pair in FORMAT_PAIRS if wanted in pair), None)
@@ -105,7 +124,9 @@ def _quantization(tensor: Mapping[str, Any], own: Adaptation, dtype: str) -> dic
         scale = [pair.get("scale", 0) for pair in pairs]
         zero_point = [-pair.get("offset", 0) for pair in pairs]
     except (AttributeError, TypeError):
-        raise FinnStepsError("Its quant_params hold no numeric scale and offset. Convert the model again.") from None
+        raise FinnStepsError(
+            "Its quant_params hold no numeric scale and offset. Convert the model again."
+        ) from None
     if not any(scale):
         return {}
     if own.original_type in QUANTIZED_IN_ONNX and scale != [1]:

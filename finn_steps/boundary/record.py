@@ -44,7 +44,9 @@ def record(model: ModelProto, adapted: Mapping[str, Adaptation]) -> None:
     entries = []
     for name, adaptation in adapted.items():
         names = _port_names(model, adaptation.is_input)
-        entries.append({"name": name, "position": names.index(name), "among": len(names), **asdict(adaptation)})
+        entries.append(
+            {"name": name, "position": names.index(name), "among": len(names), **asdict(adaptation)}
+        )
     keep_only(model.metadata_props, lambda entry: entry.key != METADATA_KEY)
     model.metadata_props.add(key=METADATA_KEY, value=json.dumps(entries))
 

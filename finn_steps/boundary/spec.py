@@ -46,7 +46,9 @@ def planned_adaptations(model: ModelProto, spec: Spec) -> dict[str, Adaptation]:
             own = planned.get(name) or _as_it_is(info, name in inputs)
             wanted = adaptation_for(own, qnn.translated(entries[name], own) if is_qnn else entries[name])
             if planned.get(name, wanted) != wanted:
-                raise FinnStepsError("It has been adapted already, in another way. Start from the original model.")
+                raise FinnStepsError(
+                    "It has been adapted already, in another way. Start from the original model."
+                )
         except FinnStepsError as error:
             raise FinnStepsError(f"{'Input' if name in inputs else 'Output'} {name!r}: {error}") from None
         if not wanted.changes_nothing:
@@ -70,7 +72,11 @@ def _entries(spec: Mapping[str, Any], infos: Mapping[str, ValueInfoProto]) -> di
             f"The spec names {unknown[0]!r}, which is no port of the model. Its ports are "
             f"{', '.join(map(repr, infos))}. (A QNN model_net.json is known by its graph.tensors.)"
         )
-    return {name: spec[name if name in spec else OTHER_PORTS] for name in infos if {name, OTHER_PORTS} & spec.keys()}
+    return {
+        name: spec[name if name in spec else OTHER_PORTS]
+        for name in infos
+        if {name, OTHER_PORTS} & spec.keys()
+    }
 
 
 def _missing(spec: Mapping[str, Any], is_qnn: bool) -> str:
@@ -87,5 +93,7 @@ def _as_it_is(info: ValueInfoProto, is_input: bool) -> Adaptation:
     if not tensor.elem_type:
         raise FinnStepsError("It is not declared as a tensor with an element type. Run fix_shapes first.")
     kind = ElementType.of(tensor.elem_type).name
-    dims = tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor.shape.dim)
+    dims = tuple(
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor.shape.dim
+    )
     return Adaptation(is_input, kind, dims if tensor.HasField("shape") else None, kind)

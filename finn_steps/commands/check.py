@@ -18,7 +18,9 @@ from finn_steps.shapes.tensors import Tensor, show
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="the ONNX file")
     add_pin_arguments(parser)
-    parser.add_argument("--input", type=Path, metavar="FILE", help="an .npy or .npz whose samples give the shapes")
+    parser.add_argument(
+        "--input", type=Path, metavar="FILE", help="an .npy or .npz whose samples give the shapes"
+    )
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the fixed model here")
     parser.add_argument("--overwrite", action="store_true", help="let the output replace the model")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -58,7 +60,9 @@ def _text(report: dict[str, Any], args: argparse.Namespace) -> str:
     lines = [f"{p['kind']}: {p['message']}{mark * p['repairable']}" for p in problems]
     lines += [f"note: {note}" for note in report["notes"]]
     if report["ok"]:
-        lines += [f"{side[:-1]} {n!r}: {show(s)}" for side in ("inputs", "outputs") for n, s in report[side].items()]
+        lines += [
+            f"{side[:-1]} {n!r}: {show(s)}" for side in ("inputs", "outputs") for n, s in report[side].items()
+        ]
         lines.append(f"{args.model}: every tensor has a static shape.")
     else:
         lines.append(f"{args.model}: {len(problems)} problem{'s' * (len(problems) > 1)}.")

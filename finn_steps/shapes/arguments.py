@@ -64,7 +64,9 @@ def _parsed(text: str, option: str) -> Any:
     """JSON, where tuples may be round and a list needs no brackets: (1, 8), 1,8 and 1x8 are [1, 8]."""
     if text.lower().endswith(SAMPLE_SUFFIXES):
         return text
-    listed = text if "{" in text else re.sub(r"(?<=\d)[xX×](?=\d)", ",", text).translate(str.maketrans("()", "[]"))
+    listed = (
+        text if "{" in text else re.sub(r"(?<=\d)[xX×](?=\d)", ",", text).translate(str.maketrans("()", "[]"))
+    )
     try:
         items = json.loads(re.sub(r",\s*]", "]", f"[{listed}]"))
     except (ValueError, RecursionError):

@@ -28,5 +28,7 @@ def check(model: ModelProto, shapes: Any = None, values: Mapping[str, Any] | Non
         faults = [replace(fault, repairable=False) for fault in faults]
     diagnosis = diagnose(repaired, shapes, values)
     named = {fault.node for fault in faults}
-    others = [p for p in diagnosis.problems if p.kind != "schema" or repaired is not model or p.node not in named]
+    others = [
+        p for p in diagnosis.problems if p.kind != "schema" or repaired is not model or p.node not in named
+    ]
     return replace(diagnosis, problems=faults + others)

@@ -13,12 +13,11 @@ from finn_steps.graph.index import IR_WITH_PLAIN_CONSTANTS, ports, static_shape
 from finn_steps.graph.nodes import label
 from finn_steps.graph.order import keep_only
 from finn_steps.graph.structure import check_structure
-from finn_steps.shapes.infer import BROADCASTING_QONNX
 from finn_steps.shapes.pins import Pins, by_name
 from finn_steps.shapes.problems import Problem, refuse
+from finn_steps.shapes.schemas import BROADCASTING_QONNX
 from finn_steps.shapes.tensors import Tensor, show
 from finn_steps.shapes.walk import Walk
-
 
 
 @dataclass(frozen=True)

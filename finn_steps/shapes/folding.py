@@ -36,8 +36,8 @@ def stated_value(node: NodeProto, operands: Sequence[Tensor]) -> TensorProto | N
     if node.op_type == "Constant" and len(node.attribute) == 1:
         name, value = node.attribute[0].name, helper.get_attribute_value(node.attribute[0])
         if elem_type := CONSTANT_TYPES.get(name.removeprefix("value_").removesuffix("s")):
-            many = isinstance(value, list)
-            return helper.make_tensor("", elem_type, [len(value)] * many, value if many else [value])
+            values, dims = (value, [len(value)]) if isinstance(value, list) else ([value], [])
+            return helper.make_tensor("", elem_type, dims, values)
         return value if isinstance(value, TensorProto) else None
     if node.op_type in ("Shape", "Size") and len(operands) == 1 and operands[0].static:
         options, tensor = attributes(node), operands[0]

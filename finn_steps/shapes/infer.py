@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,10 +12,11 @@ from onnx import NodeProto, TensorProto, helper, shape_inference
 from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.custom_op.registry import getCustomOp
 
-from finn_steps.graph.nodes import STANDARD_DOMAINS, is_hardware
+from finn_steps.graph.nodes import is_hardware
 from finn_steps.shapes import rules
 from finn_steps.shapes.compute import NodeFails, compute
 from finn_steps.shapes.folding import TOTAL_LIMIT
+from finn_steps.shapes.schemas import BROADCASTING_QONNX, QONNX_ELEMENTWISE, schema_of
 from finn_steps.shapes.tensors import Tensor, show
 
 #: The operands whose values, not only their shapes, decide the shape of the output.
@@ -35,15 +35,9 @@ _DECIDING = {
     "NonMaxSuppression": (0, 1, 2, 3, 4),
 }
 DECIDING_OPERANDS = {op: positions for ops, positions in _DECIDING.items() for op in ops.split()}
-BROADCASTING_QONNX = {"Quant", "IntQuant", "BipolarQuant", "FloatQuant", "Trunc"}
-SHAPE_KEEPING_QONNX = {"MultiThreshold", "DebugMarker"}
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 #: Inference reads the values of shapes, axes and bounds. None of those is longer.
 LONGEST_SHAPE_OPERAND = 4096
-
-
-class BreaksSchema(NodeFails):
-    """The node's inputs, outputs or attributes are not those of its operator at this opset."""
 
 
 def infer(node: NodeProto, operands: Sequence[Tensor], opsets: Mapping[str, int]) -> list[Tensor] | None:
@@ -51,13 +45,10 @@ def infer(node: NodeProto, operands: Sequence[Tensor], opsets: Mapping[str, int]
 
     `operands` are the node's inputs, followed by what its subgraphs capture.
     """
-    domain = "" if node.domain in STANDARD_DOMAINS else node.domain
-    if schema := _schema(node.op_type, opsets.get(domain, 1), domain):
+    if schema := schema_of(node, opsets):
         return _by_schema(schema, node, operands, opsets)
-    if operands and node.op_type in BROADCASTING_QONNX | SHAPE_KEEPING_QONNX:
+    if operands and node.op_type in QONNX_ELEMENTWISE:
         return _like_first_operand(node, operands)
-    if not domain:
-        raise BreaksSchema(f"is no operator of opset {opsets.get('')}")
     return None
 
 
@@ -88,29 +79,23 @@ def ask_implementation(
     return trials[0] if trials[0] and trials[0] == trials[1] else None
 
 
-@functools.cache
-def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op_type, version, domain)
-    except onnx.defs.SchemaError:
-        return None
-
-
 def _by_schema(
     schema: onnx.defs.OpSchema, node: NodeProto, operands: Sequence[Tensor], opsets: Mapping[str, int]
 ) -> list[Tensor]:
     own = operands[: len(node.input)]
-    if not schema.min_input <= len(own) <= schema.max_input:
-        raise BreaksSchema(f"has {len(own)} inputs, which opset {opsets.get(schema.domain)} does not allow")
     _apply_rules(node, own)
     types = {t.name: t.type_proto() for t in operands if t.name}
     values = {t.name: t.value for t in own if t.value and len(t.dims) < 2 and t.size <= LONGEST_SHAPE_OPERAND}
     imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
     try:
         found = shape_inference.infer_node_outputs(schema, node, types, values, opset_imports=imports)
-    except onnx.checker.ValidationError as error:
-        raise BreaksSchema(f"breaks its schema ({_gist(error)})") from None
-    except (shape_inference.InferenceError, ValueError, IndexError, RuntimeError) as error:
+    except (
+        onnx.checker.ValidationError,
+        shape_inference.InferenceError,
+        ValueError,
+        RuntimeError,
+        IndexError,
+    ) as error:
         raise NodeFails(f"does not fit its operands ({_gist(error)})") from None
     outputs = [Tensor.of_type(name, found.get(name, onnx.TypeProto())) for name in node.output if name]
     if negative := [t for t in outputs if any(d < 0 for d in t.dims)]:

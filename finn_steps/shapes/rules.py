@@ -120,7 +120,11 @@ def _strides(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
 def _one_per_channel(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
     channels = operands[0].dims[1:2] or (1,)
     misfit = next((t for t in operands[1:] if t.dims[:1] != channels), None)
-    return f"has parameters {show(misfit.shape)} for the channels of {show(operands[0].shape)}" if misfit else None
+    return (
+        f"has parameters {show(misfit.shape)} for the channels of {show(operands[0].shape)}"
+        if misfit
+        else None
+    )
 
 
 def _indices_in_range(node: NodeProto, operands: Sequence[Tensor]) -> str | None:

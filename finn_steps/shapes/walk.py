@@ -18,15 +18,15 @@ from finn_steps.shapes.compute import NodeFails
 from finn_steps.shapes.control import CONTROL_FLOW
 from finn_steps.shapes.folding import Folder, stated_value
 from finn_steps.shapes.infer import (
-    BROADCASTING_QONNX,
     DECIDING_OPERANDS,
     FLOATS,
-    BreaksSchema,
     ask_implementation,
     infer,
 )
 from finn_steps.shapes.problems import Problem, at_node, mismatch, value_dependence
 from finn_steps.shapes.rewrite import write_back
+from finn_steps.shapes.schemas import BROADCASTING_QONNX, form_fault
+from finn_steps.shapes.sequences import Sequences
 from finn_steps.shapes.tensors import Tensor
 
 Scope = MutableMapping[str, Tensor]
@@ -48,6 +48,7 @@ class Walk:
         self.folder = Folder(self.opsets)
         self._functions = {(f.domain, f.name, getattr(f, "overload", "")): f for f in model.functions}
         self._fresh = FreshNames(all_names(model.graph))
+        self._sequences = Sequences(self._fresh)
         self._inlined = 0
         self._blamed: set[str] = set()
 
@@ -75,7 +76,7 @@ class Walk:
             )
 
     def _expanded(self, nodes: list[NodeProto], scope: Scope, depth: int) -> Iterator[NodeProto]:
-        """The nodes with functions and decided branches spliced in. Lazy: a decision needs the walk."""
+        """The nodes with functions, decided branches and sequences unfolded, as the walk reaches them."""
         for node in nodes:
             body = self._body(node, scope)
             if body is None:
@@ -95,10 +96,10 @@ class Walk:
         function = self._functions.get((node.domain, node.op_type, getattr(node, "overload", "")))
         if function and node.op_type not in BROADCASTING_QONNX:
             return inline.function_body(node, function, self._fresh)
-        if node.op_type == "If" and node.input and (condition := scope[node.input[0]]).value:
-            branch = attributes(node).get("then_branch" if condition.array().all() else "else_branch")
-            return branch and inline.branch_body(node, branch, self._fresh)
-        return None
+        if node.op_type == "If" and not form_fault(node, self.opsets) and scope[node.input[0]].value:
+            branch = attributes(node)["then_branch" if scope[node.input[0]].array().all() else "else_branch"]
+            return inline.branch_body(node, branch, self._fresh)
+        return self._sequences.plain_nodes(node, scope)
 
     def _visit(self, node: NodeProto, scope: Scope) -> bool:
         """Enter the node's outputs in the scope, and say whether the node stays."""
@@ -109,17 +110,7 @@ class Walk:
             node.attribute.append(helper.make_attribute("to", operands.pop().elem_type))
             del node.input[1]
         known = len(self.problems)
-        try:
-            outputs = self._outputs(node, operands, scope)
-        except BreaksSchema as error:
-            remedy = (
-                "If its form is of another opset, run step_legalize_opset or `finn-steps legalize` first."
-            )
-            self.problems.append(at_node("schema", node, f"{error}. {remedy}", operands))
-            outputs = self._intended(node, operands)
-        except NodeFails as error:
-            self.problems.append(mismatch(node, str(error), operands))
-            outputs = self._intended(node, operands)
+        outputs = self._checked_outputs(node, operands, scope)
         sources = frozenset().union(*(t.sources for t in operands))
         varies_with = frozenset().union(*(t.varies_with for t in operands))
         obstacle = next((t.obstacle for t in (*operands, *outputs) if t.obstacle), "")
@@ -131,6 +122,20 @@ class Walk:
                 else replace(t, sources=sources, varies_with=varies_with, obstacle=obstacle, excused=excused)
             )
         return not all(t.value for t in outputs)
+
+    def _checked_outputs(self, node: NodeProto, operands: list[Tensor], scope: Scope) -> list[Tensor]:
+        if fault := form_fault(node, self.opsets):
+            remedy = "If it has another opset's form, run step_legalize_opset or `finn-steps legalize` first."
+            self.problems.append(at_node("schema", node, f"{fault}. {remedy}", operands))
+            return self._intended(node, operands)
+        try:
+            outputs = self._outputs(node, operands, scope)
+        except NodeFails as error:
+            self.problems.append(mismatch(node, str(error), operands))
+            return self._intended(node, operands)
+        if outputs and outputs[0].container:
+            self._sequences.note(node, operands)
+        return outputs
 
     def _outputs(self, node: NodeProto, operands: list[Tensor], scope: Scope) -> list[Tensor]:
         given = [t for t in operands if t.name]

@@ -84,8 +84,7 @@ def test_outputs_that_no_node_writes():
 def test_notes_stay_with_the_models_own_tensor():
     model = passthrough("1,4,5,3")
     annotate(model.graph, "x", DATATYPE_KEY, "UINT4")
-    annotate(model.graph, "x", "tensor_layout", "['N', 'H', 'W', 'C']")
-    result = adapted(model, {"x": {"dtype": "int16", "layout": "NCHW"}, "y": {}})
+    result = adapted(model, {"x": {"dtype": "int16", "layout": "NCHW", "model_layout": "NHWC"}, "y": {}})
     assert datatypes(result.graph) == {"x": "INT16", "x_original": "UINT4"}
     assert dims_of(result.graph.input[0]) == [1, 3, 4, 5]
 
@@ -95,7 +94,9 @@ def test_random_graphs_keep_their_outputs(seed):
     case, rng = RandomGraph(seed), np.random.default_rng(seed)
     perms = {name: rng.permutation(len(case.shapes[name])).tolist() for name in ("a", "b", *case.outputs)}
     codes = {name: rng.integers(0, 256, x.shape, np.uint8) for name, x in case.feed.items()}
-    spec = {name: {"dtype": "uint8", "scale": 1 / 64, "zero_point": 100, "perm": perms[name]} for name in codes}
+    spec = {
+        name: {"dtype": "uint8", "scale": 1 / 64, "zero_point": 100, "perm": perms[name]} for name in codes
+    }
     spec |= {name: {"dtype": "int16", "scale": 1 / 256, "perm": perms[name]} for name in case.outputs}
     before = run(case.model, {name: (x.astype(np.float32) - 100) / 64 for name, x in codes.items()})
     after = run(adapted(case.model, spec), {name: x.transpose(perms[name]) for name, x in codes.items()})
@@ -113,7 +114,10 @@ def test_random_graphs_keep_their_outputs(seed):
         ({"*": {"layout": "NHW"}}, "no layout of 4 axes"),
         ({"*": {"layout": "NHWC", "model_layout": "NCTF"}}, "different axes"),
         ({"*": {"perm": [0, 1, 1, 2]}}, "no permutation of 4 axes"),
-        ({"*": {"dims": [1, 4, 5, 6]}}, r"No permutation turns the model's \[1, 3, 4, 5\] into the dims \[1, 4, 5, 6\]"),
+        (
+            {"*": {"dims": [1, 4, 5, 6]}},
+            r"No permutation turns the model's \[1, 3, 4, 5\] into the dims \[1, 4, 5, 6\]",
+        ),
         ({"*": {"dims": [1, 5, 4, 3], "layout": "NHWC"}}, "does not turn"),
         ({"*": {"scale": 0.5}}, "needs an integer dtype"),
         ({"*": {"dtype": "int8", "scale": 0}}, "above 0"),

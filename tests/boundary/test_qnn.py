@@ -11,7 +11,14 @@ from tests.boundary.cases import FRAME, adapted, dims_of, fixed_point, net, pass
 from tests.shapes.graphs import ops, parse, run
 
 WIDTHS = {0x08: 8, 0x16: 16, 0x32: 32, 0x64: 64}
-TYPES = {0x0216: "FLOAT16", 0x0232: "FLOAT", 0x0264: "DOUBLE", 0x0508: "BOOL", 0x0304: "INT8", 0x0404: "UINT8"}
+TYPES = {
+    0x0216: "FLOAT16",
+    0x0232: "FLOAT",
+    0x0264: "DOUBLE",
+    0x0508: "BOOL",
+    0x0304: "INT8",
+    0x0404: "UINT8",
+}
 for family, stem in ((0x000, "INT"), (0x100, "UINT"), (0x300, "INT"), (0x400, "UINT")):
     TYPES |= {family | code: f"{stem}{bits}" for code, bits in WIDTHS.items()}
 

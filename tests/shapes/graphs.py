@@ -55,9 +55,12 @@ class RandomGraph:
             self.shapes[name] = tuple(made)
         inner = list(self.shapes)[2:]
         self.outputs = list(dict.fromkeys([inner[-1], self.pick(inner)]))
-        inputs = [helper.make_tensor_value_info(n, TensorProto.FLOAT, ["batch", "seq", *shape[2:]]) for n in "ab"]
+        inputs = [
+            helper.make_tensor_value_info(n, TensorProto.FLOAT, ["batch", "seq", *shape[2:]]) for n in "ab"
+        ]
         outputs = [
-            helper.make_tensor_value_info(n, TensorProto.FLOAT, [None] * len(self.shapes[n])) for n in self.outputs
+            helper.make_tensor_value_info(n, TensorProto.FLOAT, [None] * len(self.shapes[n]))
+            for n in self.outputs
         ]
         graph = helper.make_graph(self.nodes, "random", inputs, outputs, self.constants)
         self.model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])

@@ -86,5 +86,9 @@ def test_an_opset_fault_hides_no_shape_problem(tmp_path, capsys, axes, repairabl
 def test_opset_faults_fail_the_check_but_are_repaired_on_writing(tmp_path):
     source, output = str(tmp_path / "m.onnx"), str(tmp_path / "out.onnx")
     onnx.save(parse("(float[1,4] x) => (float[4] y) { y = Squeeze <axes = [0]> (x) }"), source)
-    assert (main(["check", source]), main(["check", source, "-o", output]), main(["check", output])) == (1, 0, 0)
+    assert (main(["check", source]), main(["check", source, "-o", output]), main(["check", output])) == (
+        1,
+        0,
+        0,
+    )
     assert ops(onnx.load(output)) == ["Squeeze"]

@@ -92,6 +92,8 @@ def test_recursion_is_refused():
         "parts = SplitToSequence <axis = 1> (x, two)  y = SequenceAt(parts, one)",
         """none = SequenceEmpty()  a = SequenceInsert(none, x)  b = SequenceInsert(a, x)
            y = ConcatFromSequence <axis = 1> (b)""",
+        """parts = SplitToSequence <axis = 1, keepdims = 0> (x)  rest = SequenceErase(parts, one)
+           y = ConcatFromSequence <axis = -1, new_axis = 1> (rest)""",
         "parts = SequenceConstruct(x, x)  y = ConcatFromSequence <axis = 0> (parts)",
         """parts = SplitToSequence <axis = 1> (x)  n = SequenceLength(parts)  dims = Mul(n, sizes)
            wide = ConstantOfShape(dims)  y = MatMul(x, wide)""",

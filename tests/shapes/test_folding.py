@@ -22,9 +22,13 @@ def test_random_graphs_keep_their_outputs_and_declare_their_true_shapes(seed):
     assert fix_shapes(fixed) == fixed
     assert not {"Shape", "Gather", "Split", "Trilu", "Sin"} & set(ops(fixed))
     before = run(case.model, case.feed)
-    fixed.graph.output.extend(v for v in fixed.graph.value_info if v.name in GraphIndex(fixed.graph).producers)
+    fixed.graph.output.extend(
+        v for v in fixed.graph.value_info if v.name in GraphIndex(fixed.graph).producers
+    )
     after = run(fixed, case.feed)
-    assert all(shape_of(fixed, name) == after[name].shape for node in fixed.graph.node for name in node.output)
+    assert all(
+        shape_of(fixed, name) == after[name].shape for node in fixed.graph.node for name in node.output
+    )
     for name, expected in before.items():
         np.testing.assert_allclose(after[name], expected, atol=1e-6)
 
@@ -95,7 +99,9 @@ def test_the_shape_of_an_unknown_dimension_is_never_folded():
 
 
 def test_a_constant_output_is_still_written_by_a_node():
-    fixed = fix_shapes(parse("(float[N,3] x) => (int64[2] s, float[?,?] y) { s = Shape(x)  y = Expand(x, s) }"))
+    fixed = fix_shapes(
+        parse("(float[N,3] x) => (int64[2] s, float[?,?] y) { s = Shape(x)  y = Expand(x, s) }")
+    )
     onnx.checker.check_model(fixed, full_check=True)
     assert run(fixed, {"x": X[:1]})["s"].tolist() == [1, 3] and fix_shapes(fixed) == fixed
 
@@ -151,5 +157,7 @@ def test_hardware_nodes_state_their_shapes():
     model = parse("(float[1,8,4] x) => (float[?,?,?] y, float[?,?,?] z) { y, z = Split(x) }")
     attributes = {"NumChannels": 4, "PE": 1, "NumOutputStreams": 2, "numInputVectors": [1, 8]}
     domain = "finn.custom_op.fpgadataflow"
-    model.graph.node[0].CopyFrom(onnx.helper.make_node("DuplicateStreams", "x", "yz", domain=domain, **attributes))
+    model.graph.node[0].CopyFrom(
+        onnx.helper.make_node("DuplicateStreams", "x", "yz", domain=domain, **attributes)
+    )
     assert shape_of(fix_shapes(model), "z") == (1, 8, 4)

@@ -64,7 +64,10 @@ def test_a_build_reads_its_samples_only_for_what_is_open(tmp_path):
 @pytest.mark.parametrize(
     ("shapes", "said"),
     [
-        ({"x": [1, 6, 4], "m": [1, 5, 1]}, r"'seq' is 6 by input 'x' \[1, 6, 4\], but 5 by input 'm' \[1, 5, 1\]"),
+        (
+            {"x": [1, 6, 4], "m": [1, 5, 1]},
+            r"'seq' is 6 by input 'x' \[1, 6, 4\], but 5 by input 'm' \[1, 5, 1\]",
+        ),
         ({"seq": 5, "x": [1, 6, 4]}, "'seq' is 5 by the pin of 'seq', but 6"),
         ({"x": [1, 6, 5]}, r"'x' is \[batch, seq, 4\], which conflicts with the pin, \[1, 6, 5\]"),
         ({"x": [6, 4]}, "conflicts"),
