@@ -39,7 +39,8 @@ class ElementType:
         match = re.fullmatch(r"(u?)int([1-9]\d?)", name)
         if not match or (bits := int(match[2])) > CONTAINER_BITS[-1]:
             raise FinnStepsError(
-                f"{text!r} is no element type for a port. Use uint1 to uint64, int2 to int64, {', '.join(PLAIN)}."
+                f"{text!r} is no element type for a port. "
+                f"Use uint1 to uint64, int2 to int64, {', '.join(PLAIN)}."
             )
         container = next(width for width in CONTAINER_BITS if width >= bits)
         lowest = 0 if match[1] else -(2 ** (bits - 1))

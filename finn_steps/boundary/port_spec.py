@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from finn_steps.boundary.element_types import ElementType
 from finn_steps.errors import FinnStepsError
 
 KEYS = ("dtype", "layout", "model_layout", "perm", "dims", "scale", "zero_point", "axis")
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def adaptation_for(own: Adaptation, entry: Any) -> Adaptation:
@@ -34,15 +34,14 @@ def numbers(entry: Mapping[str, Any], key: str, *, whole: bool = False) -> tuple
     """The number or the list of numbers under `key`."""
     value = entry[key].tolist() if isinstance(entry[key], np.ndarray) else entry[key]
     values = tuple(value) if isinstance(value, list | tuple) else (value,)
-    for v in values:
-        if (
-            not isinstance(v, Real)
-            or isinstance(v, bool)
-            or not abs(float(min(v, 1e300))) < 1e38
-            or (whole and v % 1)
-        ):
-            raise FinnStepsError(f"{key} is {value!r}. Give {'whole' if whole else 'finite'} numbers.")
+    if not all(_is_number(v) and not (whole and v % 1) for v in values):
+        raise FinnStepsError(f"{key} is {value!r}. Give {'whole' if whole else 'finite'} numbers.")
     return tuple(map(int if whole else float, values))
+
+
+def _is_number(value: Any) -> bool:
+    is_real = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    return is_real and abs(value) <= LARGEST_FLOAT32
 
 
 def _type_name(dtype: Any) -> str:
@@ -104,7 +103,7 @@ def _channel_axis(shape: Shape | None, entry: Mapping[str, Any], lengths: set[in
         )
     if len(lengths | {shape[axes[0]] or min(lengths)}) > 1:
         raise FinnStepsError(
-            f"Axis {axes[0]} has {shape[axes[0]]} entries, but there are {max(lengths)} scales or zero points. "
-            "Give one for each entry, or one for all."
+            f"Axis {axes[0]} has {shape[axes[0]]} entries, but there are {max(lengths)} scales or zero "
+            "points. Give one for each entry, or one for all."
         )
     return axes[0] % rank - rank

@@ -131,7 +131,7 @@ def _quantization(tensor: Mapping[str, Any], own: Adaptation, dtype: str) -> dic
         return {}
     if own.original_type in QUANTIZED_IN_ONNX and scale != [1]:
         raise FinnStepsError(
-            f"The model has {own.original_type} codes and QNN has {dtype} codes, and the model's own scale is "
-            "not in the file. Adapt the float model, or give this port's scale in a mapping."
+            f"The model has {own.original_type} codes and QNN has {dtype} codes, and the model's own scale "
+            "is not in the file. Adapt the float model, or give this port's scale in a mapping."
         )
     return {"scale": scale, "zero_point": zero_point, "axis": per_axis.get("axis")}

@@ -27,7 +27,8 @@ def adaptations(model: ModelProto) -> dict[str, Adaptation]:
     try:
         for entry in json.loads(text):
             name, position, among = (entry.pop(key) for key in ("name", "position", "among"))
-            adaptation = Adaptation(**{k: tuple(v) if isinstance(v, list) else v for k, v in entry.items()})
+            entry.update({key: tuple(value) for key, value in entry.items() if isinstance(value, list)})
+            adaptation = Adaptation(**entry)
             names = _port_names(model, adaptation.is_input)
             if name in names:
                 found[name] = adaptation

@@ -82,10 +82,10 @@ def _entries(spec: Mapping[str, Any], infos: Mapping[str, ValueInfoProto]) -> di
 def _missing(spec: Mapping[str, Any], is_qnn: bool) -> str:
     if is_qnn:
         return (
-            f"It is missing from the spec, whose inputs are {qnn.listed(spec, qnn.INPUT)} and whose outputs are "
-            f"{qnn.listed(spec, qnn.OUTPUT)}. Use the model_net.json that was converted from this model."
+            f"It is missing from the spec, which has the inputs {qnn.listed(spec, qnn.INPUT)} and the "
+            f"outputs {qnn.listed(spec, qnn.OUTPUT)}. Use the model_net.json converted from this model."
         )
-    return f'It is missing from the spec. Describe it, or add "{OTHER_PORTS}": {{}} to keep all other ports as they are.'
+    return f'It is missing from the spec. Describe it, or add "{OTHER_PORTS}": {{}} to keep all other ports.'
 
 
 def _as_it_is(info: ValueInfoProto, is_input: bool) -> Adaptation:

@@ -23,8 +23,8 @@ def add_pin_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PIN",
-        help="INPUT=1,128 or DIMENSION=128 or INPUT=FILE.npy, or one shape per input as in [[1,1],[4,1,448]]; "
-        "may be repeated",
+        help="INPUT=1,128 or DIMENSION=128 or INPUT=FILE.npy, or one shape per input as in "
+        "[[1,1],[4,1,448]]; may be repeated",
     )
     parser.add_argument(
         "--value",
@@ -71,7 +71,8 @@ def _parsed(text: str, option: str) -> Any:
         items = json.loads(re.sub(r",\s*]", "]", f"[{listed}]"))
     except (ValueError, RecursionError):
         raise FinnStepsError(
-            f"Cannot read {text!r} in {option}. Write numbers as in 1,128 or [[1,1],[1,128]], or name an .npy file."
+            f"Cannot read {text!r} in {option}. "
+            "Write numbers as in 1,128 or [[1,1],[1,128]], or name an .npy file."
         ) from None
     return items[0] if len(items) == 1 else items
 

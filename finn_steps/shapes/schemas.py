@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from typing import Any, cast
 
 from onnx import NodeProto, defs
 
@@ -54,7 +55,7 @@ def _form(schema: defs.OpSchema) -> tuple[dict[str, int], set[str], set[int]]:
     """The attributes' types, the required attributes, and the positions of the optional inputs."""
     optional = defs.OpSchema.FormalParameterOption.Optional
     return (
-        {name: attribute.type.value for name, attribute in schema.attributes.items()},
+        {name: int(cast(Any, a.type)) for name, a in schema.attributes.items()},
         {name for name, attribute in schema.attributes.items() if attribute.required},
         {i for i, parameter in enumerate(schema.inputs) if parameter.option == optional},
     )

@@ -108,7 +108,7 @@ def test_two_ports_with_one_mangled_name_are_refused():
         ("1,3,4,5", net({"permute_order_to_src": [0, 3, 1, 2]}), "does not turn"),
         ("1,3,4,5", net({"permute_order_to_src": [0, 1]}), "does not permute"),
         ("1,3,4,5", net({"axis_format": "NSC", "src_axis_format": "NCS"}), "does not turn"),
-        ("1,3,4,5", net({}, names=("x", "out")), r"Output 'y': It is missing .* outputs are \['out'\]"),
+        ("1,3,4,5", net({}, names=("x", "out")), r"Output 'y': It is missing .* outputs \['out'\]"),
         ("1,3,4,5", net({"data_type": 0x0999}), "no QNN data type"),
         ("1,3,4,5", net({"dims": None}), "has no dims"),
         ("1,3,4,5", net({"data_type": 0x0408, "quant_params": [1]}), "quant_params"),

@@ -73,7 +73,9 @@ def test_loops_without_static_shapes_are_refused():
 
 def test_local_functions_are_inlined_with_their_attributes():
     text = f"""(float[N,3] x) => (float[?,?] y) {{ t = local.Outer <slope = 0.5> (x)  y = local.Outer(t) }}
-        {FUNCTION} Outer <slope> (a) => (b) {{ t = LeakyRelu <alpha: float = @slope> (a)  b = local.Inner(t) }}
+        {FUNCTION} Outer <slope> (a) => (b) {{
+            t = LeakyRelu <alpha: float = @slope> (a)  b = local.Inner(t)
+        }}
         {FUNCTION} Inner (a) => (b) {{ t = Shape(a)  b = Reshape(a, t) }}"""
     fixed = fixed_alike(parse(text))
     assert ops(fixed) == ["LeakyRelu", "Reshape"] * 2 and not fixed.functions

@@ -89,7 +89,8 @@ def test_bad_pins_are_explained(shapes, said):
 def window():
     return parse(
         """(float[8,2] x, int64[1] offset) => (float[?,2] y) {
-            end = Add(offset, one)  row = Slice(x, offset, end)  again = Slice(row, zero, end)  y = Relu(again)
+            end = Add(offset, one)
+            row = Slice(x, offset, end)  again = Slice(row, zero, end)  y = Relu(again)
         }""",
         one=[1],
         zero=[0],

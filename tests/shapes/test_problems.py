@@ -92,7 +92,7 @@ def test_a_stale_declaration_is_repaired():
         ("y = Gelu(x)", "no operator of opset 17"),
         ("y = Reshape(x)", "has 1 inputs"),
         ("y = Einsum(x)", "equation"),
-        ("y = If(x)", "then_branch"),
+        ("y = If(x)", "else_branch"),
         ("t = Relu(y)  y = Relu(t)", "depends on its own output"),
         ("y = Relu(ghost)", "'ghost'"),
         ("t = Relu(x)", "output 'y'"),
