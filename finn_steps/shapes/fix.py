@@ -49,7 +49,7 @@ def diagnose(model: ModelProto, shapes: Any = None, values: Mapping[str, Any] | 
     fixed.CopyFrom(model)
     fixed.ir_version = max(fixed.ir_version, IR_WITH_PLAIN_CONSTANTS)
     fixed.graph.initializer.extend(pins.values.values())
-    walk = Walk(fixed)
+    walk = Walk(fixed, pins.values)
     walk.problems += pins.problems
     walk.fix(fixed.graph, scope)
     if not walk.problems and all(static_shape(port) is not None for port in ports(model.graph)):

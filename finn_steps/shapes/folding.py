@@ -73,6 +73,8 @@ class Folder:
             return f"{label(node)}, which reads a quantized constant"
         if node.op_type in RANDOM or (node.op_type == "Dropout" and _drops(operands)):
             return f"{label(node)}, which is random"
+        if any(t.elem_type >= TensorProto.BFLOAT16 for t in (*given, *outputs)):
+            return f"{label(node)}, whose types numpy does not have"  # They all follow bfloat16 in the list.
         taken = sum(t.nbytes for t in given)
         # What NonZero and its like return is bounded by an int64 index per axis and element.
         bound = sum(8 * t.size * max(len(t.dims), 1) for t in given)
@@ -84,8 +86,6 @@ class Folder:
         if results is None:
             return f"{label(node)}, which onnxruntime cannot compute"
         folded = [Tensor.of_value(t.name, numpy_helper.from_array(r)) for t, r in zip(outputs, results)]
-        if any(t.elem_type not in (0, f.elem_type) for t, f in zip(outputs, folded)):
-            return f"{label(node)}, whose type numpy does not have"
         self._room -= sum(t.nbytes for t in folded)
         return folded
 

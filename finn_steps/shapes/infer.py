@@ -46,7 +46,10 @@ def infer(node: NodeProto, operands: Sequence[Tensor], opsets: Mapping[str, int]
     `operands` are the node's inputs, followed by what its subgraphs capture.
     """
     if schema := schema_of(node, opsets):
-        return _by_schema(schema, node, operands, opsets)
+        outputs = _by_schema(schema, node, operands, opsets)
+        if _inference_errs(node) and all(t.static for t in (*operands, *outputs) if t.name):
+            return ask_implementation(node, operands, opsets) or outputs
+        return outputs
     if operands and node.op_type in QONNX_ELEMENTWISE:
         return _like_first_operand(node, operands)
     return None
@@ -101,6 +104,11 @@ def _by_schema(
     if negative := [t for t in outputs if any(d < 0 for d in t.dims)]:
         raise NodeFails(f"would have an output of shape {show(negative[0].shape)}")
     return outputs
+
+
+def _inference_errs(node: NodeProto) -> bool:
+    """ONNX ignores STFT's default of one side, and counts pooling windows that hold only padding."""
+    return node.op_type == "STFT" or any(a.name == "ceil_mode" and a.i for a in node.attribute)
 
 
 def _apply_rules(node: NodeProto, operands: Sequence[Tensor]) -> None:

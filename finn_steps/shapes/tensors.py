@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from onnx import TensorProto, TypeProto, helper, numpy_helper
 Dims = tuple[int | None, ...]
 # An unpacked string or sub-byte element is counted as generously as the widest number.
 WIDEST_ELEMENT = 16
+_tensor_type = functools.lru_cache(maxsize=1024)(helper.make_tensor_type_proto)
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Tensor:
     def type_proto(self) -> TypeProto:
         if self.container is not None:
             return self.container
-        return helper.make_tensor_type_proto(self.elem_type, self.shape)
+        return _tensor_type(self.elem_type, self.shape)
 
 
 def show(shape: Iterable[int | str | None] | None) -> str:

@@ -39,7 +39,7 @@ ABSENT = Tensor()
 class Walk:
     """Rewrites a model in place, and collects its problems on the way."""
 
-    def __init__(self, model: ModelProto) -> None:
+    def __init__(self, model: ModelProto, pinned: Iterable[str]) -> None:
         self.problems: list[Problem] = []
         #: What the model itself says about its tensors. Believed only where nothing else knows.
         self.declared: dict[str, Tensor] = {}
@@ -49,6 +49,7 @@ class Walk:
         self._functions = {(f.domain, f.name, getattr(f, "overload", "")): f for f in model.functions}
         self._fresh = FreshNames(all_names(model.graph))
         self._sequences = Sequences(self._fresh)
+        self._pinned = frozenset(pinned)
         self._inlined = 0
         self._blamed: set[str] = set()
 
@@ -65,7 +66,11 @@ class Walk:
     def _enter_constants(self, graph: GraphProto, scope: Scope) -> None:
         kinds = datatypes(graph)
         for value in graph.initializer:
-            scope[value.name] = tensor = Tensor.of_value(value.name, value)
+            tensor = Tensor.of_value(value.name, value)
+            # An input whose value is pinned is still what later tensors trace back to.
+            scope[value.name] = (
+                replace(tensor, sources=self._pinned & {value.name}) if self._pinned else tensor
+            )
             self.folder.admit(tensor)
             if value.data_type in FLOATS and not kinds.get(value.name, "FLOAT").startswith("FLOAT"):
                 self.folder.quantized.add(value.name)

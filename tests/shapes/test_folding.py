@@ -144,6 +144,12 @@ def test_operators_outside_the_standard_get_shapes(node, expected):
     assert shape_of(fix_shapes(model), "y") == expected
 
 
+def test_pooling_with_ceil_mode_has_the_shape_that_the_runtime_gives():
+    pool = "MaxPool <kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1> (x)"
+    model = parse(f"(float[1,2,3] x) => (float[?,?,?] y) {{ y = {pool} }}")
+    assert shape_of(fix_shapes(model), "y") == run(model, {"x": X[None]})["y"].shape
+
+
 def test_an_unknown_operator_needs_its_shapes_declared():
     model = parse("(float[2] x) => (float[?] y) { t = local.Mystery(x)  y = Relu(t) }")
     with pytest.raises(FinnStepsError, match=r"Mystery node 't_node' .*value_info"):

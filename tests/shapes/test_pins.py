@@ -113,6 +113,12 @@ def test_a_pinned_value_becomes_a_constant(value):
     np.testing.assert_array_equal(run(fixed, {"x": x})["y"], x[3:4])
 
 
+def test_a_mismatch_traces_back_to_a_pinned_value():
+    model = parse("(float[4] x, int64[1] n) => (float[?] y) { y = Reshape(x, n) }")
+    with pytest.raises(FinnStepsError, match=r"'n' \[1\], from input 'n'"):
+        fix_shapes(model, values={"n": 3})
+
+
 @pytest.mark.parametrize(
     ("values", "said"),
     [({"offset": 1.5}, "holds int64"), ({"offset": [1, 2]}, "conflicts"), ({"off": 1}, "which is no input")],
