@@ -15,6 +15,8 @@ from finn_steps.graph.nodes import attributes
 from finn_steps.shapes.tensors import Dims, Tensor, show
 
 Rule = Callable[[NodeProto, Sequence[Tensor]], str | None]
+#: ONNX's inference divides by these, and a zero there would end the whole process.
+POSITIVE_ATTRIBUTES = {"strides", "group", "num_groups", "num_outputs", "blocksize", "q_num_heads", "kv_num_heads"}
 
 
 def broadcast(*shapes: Sequence[int]) -> tuple[int, ...] | None:
@@ -112,11 +114,6 @@ def _convolution(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
     return None
 
 
-def _strides(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
-    strides = attributes(node).get("strides", ())
-    return f"has the strides {show(strides)}" if any(s < 1 for s in strides) else None
-
-
 def _one_per_channel(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
     channels = operands[0].dims[1:2] or (1,)
     misfit = next((t for t in operands[1:] if t.dims[:1] != channels), None)
@@ -191,7 +188,6 @@ _ROWS: list[tuple[str, Rule]] = [
     ("Gemm", _gemm),
     ("Einsum", _einsum),
     ("Conv ConvInteger ConvTranspose", _convolution),
-    ("Conv ConvInteger ConvTranspose QLinearConv MaxPool AveragePool LpPool", _strides),
     ("Gather GatherElements Scatter ScatterElements", _indices_in_range),
     ("GatherElements Scatter ScatterElements", _one_index_per_element),
     ("ScatterND", _scatter_nd),
@@ -201,6 +197,9 @@ RULES = {op: [rule for ops, rule in _ROWS if op in ops.split()] for row, _ in _R
 
 def complaint(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
     """What the first broken rule says about a node that has the operands its schema asks for."""
+    for attribute in node.attribute:
+        if attribute.name in POSITIVE_ATTRIBUTES and np.any(np.less(attributes(node)[attribute.name], 1)):
+            return f"has {attribute.name} {attributes(node)[attribute.name]}, which must be 1 or more"
     if not all(t.static for t in operands if t.name):
         return None
     return next(filter(None, (rule(node, operands) for rule in RULES.get(node.op_type, ()))), None)
