@@ -45,6 +45,8 @@ def compute(
 def _model_of(node: NodeProto, operands: Sequence[Tensor], opsets: Mapping[str, int]) -> ModelProto:
     """The node alone, without names or shapes, so that all nodes of its kind share one session."""
     inputs = [f"in{i}" if name else "" for i, name in enumerate(node.input)]
+    while inputs and not inputs[-1]:  # Some kernels crash on an omitted input that is still counted.
+        inputs.pop()
     outputs = [f"out{i}" if name else "" for i, name in enumerate(node.output)]
     model = ModelProto(ir_version=OLDEST_IR_WITH_FUNCTIONS)
     domain = "" if node.domain == "ai.onnx" else node.domain

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from onnx import GraphProto, NodeProto, TensorProto
 
-from finn_steps.graph.nodes import attributes
+from finn_steps.graph.nodes import attributes, subgraphs
 from finn_steps.shapes.compute import NodeFails
 from finn_steps.shapes.tensors import Tensor, show
 
@@ -16,6 +16,7 @@ Descend = Callable[[GraphProto, Sequence[Tensor]], list[Tensor]]
 
 def through_if(node: NodeProto, operands: Sequence[Tensor], descend: Descend) -> list[Tensor]:
     """What both branches agree on."""
+    _require_results(node, 0)
     then, otherwise = (descend(attributes(node)[key], []) for key in ("then_branch", "else_branch"))
     return [
         Tensor(name, a.elem_type, a.shape if a.shape == b.shape else None, container=a.container)
@@ -26,6 +27,7 @@ def through_if(node: NodeProto, operands: Sequence[Tensor], descend: Descend) ->
 
 def through_loop(node: NodeProto, operands: Sequence[Tensor], descend: Descend) -> list[Tensor]:
     """Carried tensors must keep their shapes. Collected ones need a constant number of iterations."""
+    _require_results(node, 1)
     body = attributes(node)["body"]
     limit, condition, *carried = operands[: len(node.input)]
     counter = Tensor(elem_type=TensorProto.INT64, shape=(), obstacle="the iteration of a Loop")
@@ -47,6 +49,14 @@ def through_loop(node: NodeProto, operands: Sequence[Tensor], descend: Descend) 
         for name, t, shape in zip(node.output, results, shapes)
         if name
     ]
+
+
+def _require_results(node: NodeProto, conditions: int) -> None:
+    for graph in subgraphs(node):
+        if len(graph.output) != conditions + len(node.output):
+            raise NodeFails(
+                f"has {len(node.output)} outputs, but a subgraph that returns {len(graph.output)}"
+            )
 
 
 def _is_true(tensor: Tensor) -> bool:

@@ -21,7 +21,9 @@ def write_back(
     tensors = {name: scope[name] for node in kept for name in (*reads(node), *node.output) if name}
     nodes = list(kept)
     # Executors expect a node to write each output, also one that has become a constant.
-    copies = {n.output[0]: n for n in graph.node if n.op_type == "Identity" and n.input[0] in stored}
+    copies = {
+        out: n for n in graph.node if n.op_type == "Identity" and stored & {*n.input} for out in n.output
+    }
     for name in dict.fromkeys(o.name for o in graph.output if scope[o.name].value and o.name not in stored):
         node = copies.get(name) or helper.make_node("Identity", [fresh(f"{name}_value")], [name])
         tensors.pop(name, None)

@@ -16,7 +16,15 @@ from finn_steps.shapes.tensors import Dims, Tensor, show
 
 Rule = Callable[[NodeProto, Sequence[Tensor]], str | None]
 #: ONNX's inference divides by these, and a zero there would end the whole process.
-POSITIVE_ATTRIBUTES = {"strides", "group", "num_groups", "num_outputs", "blocksize", "q_num_heads", "kv_num_heads"}
+POSITIVE_ATTRIBUTES = {
+    "strides",
+    "group",
+    "num_groups",
+    "num_outputs",
+    "blocksize",
+    "q_num_heads",
+    "kv_num_heads",
+}
 
 
 def broadcast(*shapes: Sequence[int]) -> tuple[int, ...] | None:

@@ -165,6 +165,8 @@ class Walk:
         return self._resolve_open(node, operands, outputs)
 
     def _descend(self, graph: GraphProto, inputs: Sequence[Tensor], scope: Scope) -> list[Tensor]:
+        if len(graph.input) != len(inputs):
+            raise NodeFails(f"hands {len(inputs)} values to a subgraph that takes {len(graph.input)}")
         own = {i.name: replace(t, name=i.name, value=None) for i, t in zip(graph.input, inputs)}
         return self.fix(graph, ChainMap(own, scope))
 

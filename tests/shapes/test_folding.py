@@ -82,12 +82,13 @@ def test_qonnx_runs_the_result_and_finds_its_notes():
         ("c = Dropout(w, s)", []),
         ("c = Mul(annotated, s)", ["Mul"]),
         ("c = CastLike(flags, x)", []),
+        ("c = Cast <to = 1> (half)", []),
         ("b = Where(flags, flags, flags)  c = Cast <to = 1> (b)", []),
         ("i = NonZero(w)  f = Cast <to = 1> (i)  c = ReduceSum(f)", []),
     ],
 )
 def test_what_is_folded(nodes, kept):
-    constants = {"w": X, "annotated": X, "s": 0.5, "yes": True, "flags": X > 0}
+    constants = {"w": X, "annotated": X, "s": 0.5, "yes": True, "flags": X > 0, "half": np.float16(2)}
     model = parse(f"(float[2,3] x) => (float[2,3] y) {{ {nodes}  y = Add(x, c) }}", **constants)
     annotate(model.graph, "annotated", DATATYPE_KEY, "INT4")
     assert ops(fix_shapes(model)) == [*kept, "Add"]

@@ -50,6 +50,12 @@ def test_a_mismatch_names_the_node_and_both_shapes(node, a, b, said):
         assert problem.inputs == ["source"] and "'x' [1, 4, 6], from input 'source'" in problem.message
 
 
+def test_an_omitted_last_input_does_not_crash_folding():
+    model = parse("() => (float[] y) { y = ReduceSum(a) }", a=ones(2, 0))
+    model.graph.node[0].input.append("")
+    assert shape_of(fix_shapes(model), "y") == (1, 1)
+
+
 @pytest.mark.parametrize(("a", "b"), [(4, 0), (-(2**63), -1)])
 @pytest.mark.parametrize("op", ["Div", "Mod"])
 def test_integer_divisions_that_trap_are_not_run(op, a, b):
