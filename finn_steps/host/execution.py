@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 from onnx import ModelProto, NodeProto, helper
@@ -12,6 +14,18 @@ from qonnx.custom_op.registry import getCustomOp
 from finn_steps.graph.index import ports
 from finn_steps.graph.nodes import HARDWARE_DOMAIN, attributes, is_hardware
 from finn_steps.host.setup import prepare_finn
+
+_pre_hook: ContextVar[Callable[..., None] | None] = ContextVar("pre_hook", default=None)
+
+
+@contextmanager
+def before_rtlsim(hook: Callable[..., None] | None) -> Iterator[None]:
+    """Have the host call `hook` with its simulator, before it runs stitched RTL."""
+    token = _pre_hook.set(hook)
+    try:
+        yield
+    finally:
+        _pre_hook.reset(token)
 
 
 def runner(model: ModelProto) -> Callable[..., list[np.ndarray]]:
@@ -28,7 +42,7 @@ def runner(model: ModelProto) -> Callable[..., list[np.ndarray]]:
         if stitched:
             from finn.core.onnx_exec import execute_onnx
 
-            context = execute_onnx(wrapper, feed)
+            context = execute_onnx(wrapper, feed, **({"pre_hook": hook} if (hook := _pre_hook.get()) else {}))
         else:
             context = {**wrapper.make_empty_exec_context(), **feed}
             getCustomOp(_executable(wrapper.graph.node[0])).execute_node(context, wrapper.graph)

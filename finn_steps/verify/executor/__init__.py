@@ -10,7 +10,16 @@ from finn_steps.verify.executor.compiler import ModelLike, as_proto, compile_mod
 from finn_steps.verify.executor.program import ExecutionError, Node, Operation, Program
 from finn_steps.verify.samples import Arrays, assign, stack, unstack
 
-__all__ = ["ExecutionError", "Node", "Operation", "Program", "as_proto", "compile_model", "execute"]
+__all__ = [
+    "ExecutionError",
+    "Node",
+    "Operation",
+    "Program",
+    "as_proto",
+    "compile_model",
+    "execute",
+    "outputs_like",
+]
 
 
 def execute(model: ModelLike, inputs: Mapping[str, Any]) -> Arrays:
@@ -22,7 +31,11 @@ def execute(model: ModelLike, inputs: Mapping[str, Any]) -> Arrays:
     if unknown := [name for name in inputs if name not in names]:
         raise FinnStepsError(f"The model has no input {unknown[0]!r}. Its inputs: {', '.join(names)}.")
     given = assign(names, inputs, "The mapping", "input")
-    outputs = program.outputs_for(stack(program.inputs, given))
+    return outputs_like(program, given, program.outputs_for(stack(program.inputs, given)))
+
+
+def outputs_like(program: Program, given: Arrays, outputs: Arrays) -> Arrays:
+    """Stacked outputs, with samples counted as in the inputs that were given."""
     if all(port.takes(given[port.name].shape) for port in program.inputs):
         return {name: array[0] for name, array in outputs.items()}
     if all(

@@ -23,7 +23,6 @@ from finn_steps.verify.executor.program import ExecutionError, Node, Operation, 
 from finn_steps.verify.samples import input_ports
 
 ModelLike = Any  # a path, a ModelProto or a ModelWrapper
-PARTITIONS = ("StreamingDataflowPartition", "GenericPartition")
 SIMULATED = ("cppsim", "rtlsim")
 RUNTIME_DOMAINS = (*STANDARD_DOMAINS, "com.microsoft", "ai.onnx.ml")
 RANKING = {"TopK": 1, "ArgMax": 0}  # which output holds the indices
@@ -47,7 +46,8 @@ def compile_model(model: ModelLike, child: ModelLike | None = None, *, simulate:
     program = Program(input_ports(proto.graph), [output.name for output in proto.graph.output])
     folder = Path(model).parent if isinstance(model, str | os.PathLike) else Path()
     compiler = _Compiler(program, None if child is None else as_proto(child), simulate, folder)
-    compiler.add_model(proto, lambda name: name, depth=0)
+    with program.named_in_errors():
+        compiler.add_model(proto, lambda name: name, depth=0)
     if missing := [name for name in program.outputs if not compiler.defines(name)]:
         raise ExecutionError(f"No node writes the output {missing[0]!r}.")
     needed = {name for op in program.operations for name in (*op.inputs, *op.node.proto.input)}
@@ -127,7 +127,7 @@ class _Compiler:
 
     def _add_node(self, node: Node, captured: dict[str, str], depth: int) -> None:
         proto, n = node.proto, Emitter(self.program, node, self.shapes, self.fresh)
-        if proto.op_type in PARTITIONS:
+        if node.is_partition:
             self._add_partition(n, depth)
             return
         streams = is_hardware(proto)
@@ -144,7 +144,7 @@ class _Compiler:
         if streams:
             hardware.declare_outputs(n)
         scores = self.program.scores
-        if proto.op_type in RANKING and n.attrs.get("largest", 1):
+        if proto.op_type in RANKING and _ranks_last_axis(n):
             scores[n.outputs[RANKING[proto.op_type]]] = n.inputs[0]
         elif hardware.abstract_type(proto.op_type) in KEEPS_INDICES and n.inputs[0] in scores:
             scores[n.outputs[0]] = scores[n.inputs[0]]
@@ -221,6 +221,11 @@ def _renamed(source: NodeProto, rename: Callable[[str], str], opsets: dict[str, 
     proto.input[:] = map(rename, source.input)
     proto.output[:] = map(rename, source.output)
     return Node(proto, opsets, origin(source) if ORIGIN_PREFIX in source.doc_string else None)
+
+
+def _ranks_last_axis(n: Emitter) -> bool:
+    axis = n.attrs.get("axis", -1 if n.node.proto.op_type == "TopK" else 0)
+    return bool(n.attrs.get("largest", 1)) and axis in (-1, len(n.shapes.get(n.inputs[0]) or ()) - 1)
 
 
 def _check_schema(node: Node) -> None:

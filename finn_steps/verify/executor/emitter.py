@@ -100,7 +100,7 @@ def require(program: Program, tensor: str, limit: Limit) -> None:
     if tensor in program.constants:
         program.constants[tensor], span = Span.measure(program.constants[tensor])
         if not limit.holds(span):
-            raise ExecutionError(f"{limit.breach(program.constants[tensor])[1]}.", limit.node)
+            raise ExecutionError(f"{limit.breach(program.constants[tensor])[2]}.", limit.node)
 
 
 # A rule returns the tensor that is the node's output, or a list with one for each.

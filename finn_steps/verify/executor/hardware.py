@@ -109,9 +109,7 @@ def _vvau(n: Emitter) -> str:
     channels, window = n.attrs["Channels"], math.prod(n.attrs["Kernel"])
     weights = n.declare(n.inputs[1], n.attrs["weightDataType"], "weight matrix")
     # A window generator's output is in Im2Col order here; any other stream comes PE channels at a time.
-    source = n.program.producers.get(n.inputs[0])
-    while source and source.kernel is kernels.identity:
-        source = n.program.producers.get(source.inputs[0])
+    source = n.program.source(n.inputs[0])
     group = channels if source and source.kernel is kernels.patches else n.attrs["PE"]
     x = n.emit(kernels.reshape, n.inputs[0], shape=[-1, channels // group, window, group])
     x = n.emit(kernels.reshape, n.emit(kernels.transpose, x, perm=[1, 3, 0, 2]), shape=[channels, -1, window])

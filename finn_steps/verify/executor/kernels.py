@@ -270,6 +270,11 @@ def _search(x: Array, table: Array) -> Array:
     return at - starts + (x >= flat.take(at))
 
 
+# Kernels that keep every value, and those that only select or join values.
+REARRANGE = (identity, reshape, transpose, swap_axes)
+MOVE = (*REARRANGE, section, concat, pick, patches)
+
+
 def _largest(x: Array) -> float:
     return max(float(x.max(initial=0)), -float(x.min(initial=0)))
 

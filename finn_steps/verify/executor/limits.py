@@ -49,13 +49,14 @@ class Limit:
         bipolar = self.datatype == "BIPOLAR"
         return span.whole and low <= span.low and span.high <= high and not (bipolar and span.has_zero)
 
-    def breach(self, values: np.ndarray) -> tuple[int, str]:
-        """The first sample that breaks the limit, and how."""
+    def breach(self, values: np.ndarray) -> tuple[int, float, str]:
+        """The first sample that breaks the limit, its worst value, and a description."""
         spans = (Span.measure(values[row : row + 1])[1] for row in range(len(values)))
         row, span = next((row, span) for row, span in enumerate(spans) if not self.holds(span))
         held = f"{span.low:.9g}..{span.high:.9g}"
         fault = f"spans {held}, which hardware would wrap" if span.whole else f"holds non-integers in {held}"
-        return row, f"{self.subject} is declared {self.datatype} but {fault}"
+        worst = span.low if span.low < (integer_range(self.datatype) or (0,))[0] else span.high
+        return row, worst, f"{self.subject} is declared {self.datatype} but {fault}"
 
 
 @functools.cache

@@ -9,6 +9,7 @@ import functools
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +24,8 @@ from finn_steps.verify.samples import Arrays, Port, sample_count, take
 
 CACHE_BYTES = 2**20  # the largest tensor of a chunk should stay in the processor's cache
 TRACE_BYTES = 2**26  # all tensors of a chunk
+PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm")
+PARTITIONS = ("StreamingDataflowPartition", "GenericPartition")
 
 
 @dataclass(eq=False)
@@ -37,6 +40,10 @@ class Node:
     def name(self) -> str:
         return self.proto.name or next(iter(self.proto.output), "")
 
+    @property
+    def is_partition(self) -> bool:
+        return self.proto.op_type in PARTITIONS
+
     def __str__(self) -> str:
         return label(self.proto)
 
@@ -44,10 +51,17 @@ class Node:
 class ExecutionError(BuildError):
     """A node cannot be computed, or computes what its declared types cannot hold."""
 
-    def __init__(self, message: str, node: Node | None = None, sample: int | None = None) -> None:
+    def __init__(
+        self, message: str, node: Node | None = None, sample: int | None = None, value: float | None = None
+    ) -> None:
         super().__init__(message)
         self.node = node
         self.sample = sample
+        self.value = value
+        self.program: Program | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BuildError, self.args
 
 
 @dataclass(eq=False)
@@ -69,6 +83,17 @@ class Operation:
     @property
     def copies(self) -> bool:
         return self.kernel is kernels.identity and self.shape is None
+
+    @property
+    def moves(self) -> bool:
+        return self.kernel in kernels.MOVE
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether it sums products of its first two inputs."""
+        return (
+            self.kernel in (kernels.matmul, kernels.exact_matmul) or self.options.get("op_type") in PRODUCTS
+        )
 
     def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
         try:
@@ -114,16 +139,16 @@ class Program:
         each checked tensor spanned is merged into it.
         """
         values = {**self.constants, **feed}
-        if spans is not None:
-            self._enforce(list(feed), values, spans, first)
-        for operation, spent in zip(self.operations, self._last_uses):
-            values.update(zip(operation.outputs, operation(*(values[name] for name in operation.inputs))))
-            if observe:
-                observe(operation, values)
+        with self.named_in_errors():
             if spans is not None:
-                self._enforce(operation.outputs, values, spans, first)
-            if not keep:
-                for name in spent:
+                self._enforce(list(feed), values, spans, first)
+            for operation, spent in zip(self.operations, self._last_uses):
+                values.update(zip(operation.outputs, operation(*(values[name] for name in operation.inputs))))
+                if observe:
+                    observe(operation, values)
+                if spans is not None:
+                    self._enforce(operation.outputs, values, spans, first)
+                for name in () if keep else spent:
                     del values[name]
         return values
 
@@ -132,8 +157,11 @@ class Program:
     ) -> Arrays:
         """The stacked outputs for any number of samples, with declared types enforced."""
         count, results = sample_count(feed), {}
+        keep = not set(names or ()) <= set(self.results)
         for rows in self.chunks(feed):
-            values = self.run(take(feed, rows), spans={} if spans is None else spans, first=rows.start)
+            values = self.run(
+                take(feed, rows), keep=keep, spans={} if spans is None else spans, first=rows.start
+            )
             for name in names or self.outputs:
                 value = values[name]
                 if name not in results:
@@ -161,6 +189,31 @@ class Program:
             self.run(take(feed, slice(1)), measure, spans={})
             self._footprints[shapes] = sizes
         return self._footprints[shapes]
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ExecutionError as error:
+            error.program = self
+            raise
+
+    def source(self, tensor: str) -> Operation | None:
+        """The operation that computed a tensor, before any copies. None for inputs and constants."""
+        operation = self.producers.get(tensor)
+        while operation and operation.kernel is kernels.identity:
+            operation = self.producers.get(operation.inputs[0])
+        return operation
+
+    @functools.cached_property
+    def depths(self) -> dict[str, int]:
+        """For each tensor that is not constant, the matrix products before it. Steps hardly change that."""
+        depths = dict.fromkeys((port.name for port in self.inputs), 0)
+        for op in self.operations:
+            depths.update(
+                dict.fromkeys(op.outputs, max(depths.get(name, 0) for name in op.inputs) + op.multiplies)
+            )
+        return depths
 
     @functools.cached_property
     def keys(self) -> dict[str, bytes]:
@@ -201,8 +254,10 @@ class Program:
                 spans[name] = span.merged(spans.get(name, span))
                 for limit in limits:
                     if not limit.holds(span):
-                        row, fault = limit.breach(values[name])
-                        raise ExecutionError(f"{fault}, on sample {first + row}.", limit.node, first + row)
+                        row, value, fault = limit.breach(values[name])
+                        raise ExecutionError(
+                            f"{fault}, on sample {first + row}.", limit.node, first + row, value
+                        )
 
 
 def _digest(text: str, *parts: bytes) -> bytes:

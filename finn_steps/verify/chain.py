@@ -1,0 +1,243 @@
+"""Checks a build's graphs: the exported one against the expected outputs, each later one against the last.
+
+A chain is stricter than holding every graph against the export. Two integer graphs leave no room for ties.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from onnx import ModelProto
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.verify import findings
+from finn_steps.verify.agreement import Misfit, Tolerance
+from finn_steps.verify.blame import Alignment
+from finn_steps.verify.comparison import Pair, Run, against_expected, expected_targets
+from finn_steps.verify.counterparts import Trace
+from finn_steps.verify.drawing import draw_inputs
+from finn_steps.verify.executor import ExecutionError, Program, compile_model
+from finn_steps.verify.executor.limits import integer_range
+from finn_steps.verify.findings import Finding
+from finn_steps.verify.samples import Arrays, sample_count, stack, take
+from finn_steps.verify.stages import Files, Stage, carried_feed, with_ports_of
+
+STAND_IN_SAMPLES = 16
+
+
+class Failure(Exception):
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.text)
+        self.finding = finding
+
+
+@dataclass
+class Checked:
+    stage: Stage
+    run: Run
+    drawn: bool  # the user's samples do not fit its ports yet
+
+
+@dataclass
+class Result:
+    samples: int = 0
+    compared: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+class Chain:
+    def __init__(self, files: Files, tolerance: Tolerance) -> None:
+        self.files = files
+        self.tolerance = tolerance
+        self.ties = 0
+        self.undecided = 0
+        self.confirmed = False  # whether some graph of the chain gave the expected outputs
+        self._export: Checked | None = None
+        self._last: Checked | None = None
+        self._doubt: Exception | None = None  # why none has done so yet
+        self._unusable = ""  # why there is no graph to compare with
+
+    @property
+    def samples(self) -> int:
+        return sample_count(self._last.run.feed) if self._last else 0
+
+    def start(self, model: ModelProto, parent: ModelProto | None, *, ports_may_change: bool) -> None:
+        """Take the graph that all others are held against. Repairing it may be what the first step is for."""
+        try:
+            stage = Stage.of(model, parent)
+            self._export = self._last = self._run(stage, parent or model, ports_may_change)
+        except ExecutionError as error:
+            self._unusable = f"the graph before this step cannot be executed ({str(error).rstrip('.')})"
+            return
+        self._confirm(self._last)
+
+    def check(
+        self, model: ModelProto, parent: ModelProto | None, *, ports_may_change: bool, foreign: bool
+    ) -> Result:
+        """Raises `Failure`. `foreign` says that a user's step made the graph, and may have added preprocessing."""
+        stage = None
+        try:
+            stage = Stage.of(model, parent)
+            self._carry_names(stage.program)
+            current = self._run(stage, parent or model, ports_may_change)
+            result = Result(sample_count(current.run.feed))
+            self._judge(current, result, foreign)
+            if stage.simulation and self._last and stage.simulation != self._last.stage.simulation:
+                simulated = Run.of(compile_model(parent or model, parent and model), current.run.feed)
+                self._compare(current.run, simulated)
+        except ExecutionError as error:
+            raise Failure(self._explain(error, stage)) from error
+        if self._doubt and not ports_may_change:
+            raise self._doubt
+        if self._doubt:
+            result.notes.append("the expected outputs do not apply yet, and must do so after a later step")
+        if current.drawn:
+            result.notes.append(
+                f"{self.files.input_path.name} does not fit the inputs yet, so samples were drawn"
+            )
+        self._export, self._last = self._export or current, current
+        return result
+
+    def _judge(self, current: Checked, result: Result, foreign: bool) -> None:
+        last = self._last
+        reference = last and self._reference_for(last, current)
+        changed = not last or current.run.spans is not last.run.spans or current.drawn != last.drawn
+        if changed and not self.confirmed and self._confirm(current):
+            result.compared = True
+            return
+        if last and reference:
+            try:
+                self._compare(reference, current.run)
+                result.compared = True
+            except Failure:
+                if not (
+                    foreign and self.files.expected is None and _takes_raw_input(last.stage, current.stage)
+                ):
+                    raise
+        if not result.compared:
+            result.notes.append(
+                self._unusable if not last else "the step changed what the model takes as input"
+            )
+
+    def _reference_for(self, last: Checked, current: Checked) -> Run | None:
+        """The last graph, on the very values that reach the current one."""
+        feed = carried_feed(current.run.feed, current.stage, last.stage)
+        if feed is None and set(current.stage.input_names) < set(last.stage.input_names):
+            feed = last.run.feed  # the step pinned an input
+        if feed is None:
+            return None
+        return with_ports_of(Run.of(last.run.program, feed, last.run), last.stage, current.stage)
+
+    def _run(self, stage: Stage, model: ModelProto, ports_may_change: bool) -> Checked:
+        last = self._last
+        carried = last and carried_feed(last.run.feed, last.stage, stage)
+        if (
+            last
+            and carried
+            and not last.drawn
+            and (self.confirmed or not stage.adapted or last.stage.adapted)
+        ):
+            return Checked(stage, Run.of(stage.program, carried, last.run), drawn=False)
+        try:
+            feed, drawn = self.files.feed(stage), False
+        except FinnStepsError as error:
+            if last and not last.drawn:
+                raise Failure(Finding(f"It changed the model's inputs. {error}")) from None
+            if not ports_may_change:
+                raise
+            feed, drawn = carried or stack(stage.program.inputs, draw_inputs(model, STAND_IN_SAMPLES)), True
+        return Checked(stage, Run.of(stage.program, feed, last and last.run), drawn)
+
+    def _confirm(self, checked: Checked) -> bool:
+        """Hold a graph against the expected outputs, if there are any."""
+        path = self.files.expected_path
+        if path is None or checked.drawn:
+            return False
+        try:
+            answers = self.files.answers(checked.stage, checked.run.feed)
+            verdict = against_expected(checked.run, expected_targets(checked.run, answers, self.tolerance))
+        except Misfit as error:
+            self._doubt = FinnStepsError(f"{path} does not fit the model: {error} in the file.")
+            return False
+        except FinnStepsError as error:
+            self._doubt = error
+            return False
+        if difference := verdict.difference:
+            if checked is self._export or not isinstance(self._doubt, Failure):
+                self._doubt = Failure(
+                    findings.from_expected(checked.run, difference, path, checked is self._export)
+                )
+            return False
+        self.confirmed, self._doubt = True, None
+        self.ties, self.undecided = verdict.ties, verdict.undecided
+        return True
+
+    def _compare(self, reference: Run, run: Run) -> None:
+        try:
+            pair = Pair(reference, run, self.tolerance)
+        except Misfit as error:
+            raise Failure(Finding(f"It changed the model's outputs: {error} before.")) from None
+        verdict = pair.judge()
+        if verdict.difference:
+            raise Failure(
+                findings.from_difference(
+                    pair, verdict.difference, lambda *where: self._name(reference, *where)
+                )
+            )
+        self.ties += verdict.ties
+
+    def _carry_names(self, program: Program) -> None:
+        """The host's steps drop names and doc strings. A node that computes the same is the same."""
+        if self._last is None:
+            return
+        before, exported = self._last.run.program, self._last is self._export
+        names = {
+            before.keys[op.output]: op.node.exported or (op.node.name if exported else None)
+            for op in before.operations
+            if not op.copies
+        }
+        for op in program.operations:
+            if not op.copies:
+                op.node.exported = op.node.exported or names.get(program.keys[op.output])
+
+    def _name(self, run: Run, tensor: str, rows: list[int]) -> str | None:
+        """The exported node behind a tensor: as carried along, or else by its values."""
+        source, export = run.program.source(tensor), self._export
+        if source is None or export is None:
+            return None
+        if source.node.exported or run.program is export.run.program:
+            return source.node.exported or source.node.name
+        with suppress(FinnStepsError, IndexError):
+            found = Alignment(
+                export.run.trace(rows), Trace(run.program, run.program.run(take(run.feed, rows), keep=True))
+            ).counterpart(source.output)
+            if found and (origin := export.run.program.source(found.name)):
+                return origin.node.exported or origin.node.name
+        return None
+
+    def _explain(self, error: ExecutionError, stage: Stage | None) -> Finding:
+        def feed_for(program: Program) -> Arrays | None:
+            target = stage or Stage(program, self._last.stage.adapted if self._last else {}, frozenset())
+            return self._last and carried_feed(self._last.run.feed, self._last.stage, target)
+
+        if error.program:
+            self._carry_names(error.program)
+        finding = findings.from_error(error, feed_for)
+        if error.program and error.node and not finding.exported and (feed := feed_for(error.program)):
+            written = [op.output for op in error.program.operations if op.node is error.node]
+            rows = list(range(min(sample_count(feed), 2)))
+            finding.exported = (
+                self._name(Run(error.program, feed, {}), written[-1], rows) if written else None
+            )
+        return finding
+
+
+def _takes_raw_input(before: Stage, after: Stage) -> bool:
+    """Whether an input that took floats is now declared as integers, as when preprocessing is added."""
+
+    def integers(stage: Stage) -> int:
+        declared = (stage.program.datatypes.get(name, "FLOAT32") for name in stage.input_names)
+        return sum(integer_range(name) is not None for name in declared)
+
+    return integers(after) > integers(before)

@@ -1,0 +1,198 @@
+"""Holds a graph against a reference graph, or against expected outputs, and tells ties from faults."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from finn_steps.verify.agreement import Misfit, Target, Tolerance, residuals
+from finn_steps.verify.counterparts import Trace
+from finn_steps.verify.executor import Program
+from finn_steps.verify.executor.limits import Span
+from finn_steps.verify.executor.program import TRACE_BYTES
+from finn_steps.verify.samples import Arrays, sample_count, take
+from finn_steps.verify.tie_search import TieSearch
+from finn_steps.verify.ties import Guide, Steering
+
+# Searches are bounded by the bytes that they compute, so that their verdict does not depend on the machine.
+WORK_PER_SAMPLE = 2**31
+WORK_PER_FILE = 2**34
+MAX_TRACED = 16
+
+
+@dataclass
+class Run:
+    """A program, its samples and its results. Declared datatypes held on all of them."""
+
+    program: Program
+    feed: Arrays
+    results: Arrays
+    spans: dict[bytes, Span] = field(default_factory=dict)  # by the tensors' keys
+
+    @classmethod
+    def of(cls, program: Program, feed: Arrays, earlier: Run | None = None) -> Run:
+        """Nothing is executed if `earlier` computed the same, and what it saw fits the types declared now."""
+        keys = program.keys
+        if earlier and same_samples(feed, earlier.feed):
+            known = {earlier.program.keys[name]: value for name, value in earlier.results.items()}
+            limited = [name for name, limits in program.limits.items() if limits and name in program.depths]
+            if all(keys[name] in known for name in program.results) and all(
+                keys[name] in earlier.spans and limit.holds(earlier.spans[keys[name]])
+                for name in limited
+                for limit in program.limits[name]
+            ):
+                return cls(
+                    program, feed, {name: known[keys[name]] for name in program.results}, earlier.spans
+                )
+        spans: dict[str, Span] = {}
+        results = program.outputs_for(feed, program.results, spans)
+        return cls(program, feed, results, {keys[name]: span for name, span in spans.items()})
+
+    def trace(self, rows: Sequence[int]) -> Trace:
+        return Trace(self.program, self.program.run(take(self.feed, list(rows)), keep=True, spans={}))
+
+
+@dataclass(frozen=True)
+class Difference:
+    """An output value that no tie explains."""
+
+    sample: int
+    output: int
+    position: int
+    own: float  # the reference's value
+    other: float
+
+
+@dataclass
+class Verdict:
+    ties: int = 0
+    undecided: int = 0  # samples with more ties than could be searched
+    difference: Difference | None = None
+    tied: set[int] = field(default_factory=set)  # the samples that ties explain
+
+    def explain(self, row: int, ties: int) -> None:
+        self.ties += ties
+        self.tied.add(row)
+
+
+def same_samples(a: Arrays, b: Arrays) -> bool:
+    return len(a) == len(b) and all(x is y or np.array_equal(x, y) for x, y in zip(a.values(), b.values()))
+
+
+def expected_targets(run: Run, expected: Sequence[np.ndarray], tolerance: Tolerance) -> list[Target]:
+    pairs = zip(run.program.outputs, expected)
+    return [Target.of(run.program, run.results, name, values, tolerance) for name, values in pairs]
+
+
+def against_expected(run: Run, targets: Sequence[Target]) -> Verdict:
+    verdict, work = Verdict(), WORK_PER_FILE
+    for row in disagreeing(run, targets):
+        feed = take(run.feed, [row])
+        outcome = TieSearch(run.program, feed, targets, row).run(min(work, WORK_PER_SAMPLE))
+        work -= outcome.trials * sum(run.program.footprint(feed))
+        if outcome.ties is not None:
+            verdict.explain(row, outcome.ties)
+        elif outcome.possible:
+            verdict.undecided += 1
+            verdict.tied.add(row)
+        else:
+            verdict.difference = _difference(targets, take(run.results, [row]), row)
+            break
+    return verdict
+
+
+class Pair:
+    """A reference and the graph that is held against it, both run on the same samples."""
+
+    def __init__(self, reference: Run, other: Run, tolerance: Tolerance) -> None:
+        self.reference = reference
+        self.other = other
+        ours, theirs = reference.program.outputs, other.program.outputs
+        if len(ours) != len(theirs):
+            raise Misfit(f"the number of outputs is {len(theirs)}, against {len(ours)}")
+        self.outputs = ours if set(ours) == set(theirs) else theirs  # the other's, in the reference's order
+        self.targets = [
+            self._target(name, counterpart, tolerance) for name, counterpart in zip(ours, self.outputs)
+        ]
+
+    def judge(self) -> Verdict:
+        verdict, guide = Verdict(), Guide(self.reference.program)
+        wrong = disagreeing(self.reference, self.targets)
+        step = self.traceable() if wrong else 1
+        for rows in (wrong[start : start + step] for start in range(0, len(wrong), step)):
+            steering = Steering(self.reference.program, guide, self.other.trace(rows))
+            _, agree = residuals(self.targets, steering.run(take(self.reference.feed, rows)), rows)
+            for row, agrees, forced in zip(rows, agree, np.broadcast_to(steering.forced, len(rows))):
+                ties = int(forced) if agrees else self._search(row, guide)
+                if ties is None:
+                    verdict.difference = _difference(self.targets, self.traces([row], guide)[0].values, row)
+                    return verdict
+                verdict.explain(row, ties)
+        return verdict
+
+    def traces(self, rows: Sequence[int], guide: Guide | None = None) -> tuple[Trace, Trace]:
+        """Both graphs' tensors, with the reference's ties forced to fall as the other's did."""
+        program, other = self.reference.program, self.other.trace(rows)
+        steering = Steering(program, guide or Guide(program), other)
+        return Trace(program, steering.run(take(self.reference.feed, list(rows)))), other
+
+    def traceable(self) -> int:
+        """How many samples' tensors fit in memory together."""
+        size = max(sum(run.program.footprint(run.feed)) for run in (self.reference, self.other))
+        return min(max(TRACE_BYTES // size, 1), MAX_TRACED)
+
+    def _search(self, row: int, guide: Guide) -> int | None:
+        """For a tie in a quantizer that the other graph lacks, or that was paired wrongly on other samples."""
+        program, feed, other = (
+            self.reference.program,
+            take(self.reference.feed, [row]),
+            self.other.trace([row]),
+        )
+        for each in (guide, Guide(program)):
+            if (
+                ties := TieSearch(program, feed, self.targets, row, each, other)
+                .run(WORK_PER_SAMPLE // 4)
+                .ties
+            ) is not None:
+                return ties
+        return None
+
+    def _target(self, name: str, counterpart: str, tolerance: Tolerance) -> Target:
+        reference, values = self.reference, self.other.results[counterpart]
+        tolerance = tolerance.between_graphs(reference.results[name])
+        if counterpart in self.other.program.scores:
+            scores = reference.program.scores.get(name, name)
+            if (
+                reference.results[scores][0].size
+                == self.other.results[self.other.program.scores[counterpart]][0].size
+            ):
+                return Target(name, values.reshape(len(values), -1), tolerance, scores)
+        if values[0].size != (size := reference.results[name][0].size):
+            raise Misfit(f"output {counterpart!r} has {values[0].size} values per sample, against {size}")
+        return Target.of(reference.program, reference.results, name, values, tolerance)
+
+
+def disagreeing(run: Run, targets: Sequence[Target]) -> list[int]:
+    step = max(TRACE_BYTES // 64 // max(sum(target.values.shape[1] for target in targets), 1), 1)
+    wrong: list[int] = []
+    for start in range(0, sample_count(run.feed), step):
+        rows = slice(start, start + step)
+        wrong += (start + np.flatnonzero(~residuals(targets, take(run.results, rows), rows)[1])).tolist()
+    return wrong
+
+
+def _difference(targets: Sequence[Target], own: Arrays, row: int) -> Difference:
+    """The largest difference in the first wrong output. `own` holds that one sample."""
+    found = [target.residual(own, [row]) for target in targets]
+    output = next((place for place, (_, wrong) in enumerate(found) if wrong.any()), 0)
+    target, (residual, wrong) = targets[output], found[output]
+    position = int(np.argmax(np.abs(residual) * wrong))
+    ours = own[target.name]
+    if target.scores == target.name:
+        k = target.values.shape[1] * ours.shape[-1] // ours.size
+        ours = np.argsort(-ours, axis=-1, kind="stable")[..., :k]
+    return Difference(
+        row, output, position, float(ours.ravel()[position]), float(target.values[row, position])
+    )

@@ -1,0 +1,129 @@
+"""How far float32 rounding may have moved each value, and so which levels a quantizer could have given.
+
+The estimate follows the values from the last quantizer, whose levels are exact. It covers any order of
+summation and any folding of constants, because PyTorch, onnxruntime and a streamlined graph differ in both.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from finn_steps.verify.agreement import is_whole
+from finn_steps.verify.executor import Operation, Program, kernels
+from finn_steps.verify.executor.runtimes import POINTWISE
+from finn_steps.verify.samples import Arrays
+
+UNIT = np.float32(2.0**-24)  # the relative error of one rounding
+MARGIN = 4  # on top of the estimate
+CEILING = 2.0**-12  # of a tensor's largest value: nothing beyond this counts as noise
+PROBE = 256  # noise is magnified by this much to be measured through an operation
+
+
+class Noise:
+    """For one run of a program. `values` may still be growing."""
+
+    def __init__(self, program: Program, values: Arrays) -> None:
+        self._program = program
+        self._values = values
+        self._known: dict[str, np.ndarray | None] = {}  # None for exact values
+
+    def reach(self, site: Operation, share: float = 1) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest levels of a rounding operation, when its input moves by `share` of its noise."""
+        x, *parameters = (self._values[name] for name in site.inputs)
+        own = self._values[site.output]
+        noise = self._of(site.inputs[0])
+        if x.dtype.kind != "f" or (noise is None and site.kernel is kernels.count_thresholds and is_whole(x)):
+            return own, own
+        size = _magnitude(x)
+        if site.kernel is kernels.levels:
+            size = size + np.abs(np.multiply(*kernels.align(x, *parameters[:2])[1:]))
+        largest = size.max(axis=tuple(range(1, size.ndim)), keepdims=True)
+        step = np.minimum(MARGIN * (UNIT * size + (0 if noise is None else noise)), CEILING * largest) * share
+        (below,), (above,) = (site((x + sign * step).astype(x.dtype), *parameters) for sign in (-1, 1))
+        return np.minimum(below, above), np.maximum(below, above)
+
+    def _of(self, tensor: str) -> np.ndarray | None:
+        pending = [tensor]
+        while pending:
+            operation = self._program.producers.get(pending[-1])
+            if pending[-1] in self._known or operation is None or operation.rounds:
+                self._known.setdefault(pending.pop(), None)
+            elif waiting := [name for name in operation.inputs if name not in self._known]:
+                pending += waiting
+            else:
+                with np.errstate(all="ignore"):
+                    self._known[pending[-1]] = self._through(operation, pending[-1])
+        return self._known[tensor]
+
+    def _through(self, operation: Operation, tensor: str) -> np.ndarray | None:
+        inputs = [self._values[name] for name in operation.inputs]
+        noises = [self._known[name] for name in operation.inputs]
+        result, clean = self._values[tensor], all(noise is None for noise in noises)
+        if result.dtype.kind != "f" or (clean and operation.moves):
+            return None
+        if clean and all(x.dtype.kind == "O" or is_whole(x) for x in (*inputs, result)):
+            return None
+        known = [np.zeros_like(x) if noise is None else noise for x, noise in zip(inputs, noises)]
+        if operation.moves:
+            return operation(*known)[0]
+        if operation.multiplies:
+            noise = _product(operation, inputs, noises, result)
+        elif operation.kernel is kernels.softmax:
+            noise = _softmax(inputs[0], known[0], result, operation.options["axis"])
+        elif operation.kernel is kernels.normalize:
+            noise = _normalize(inputs[0], known[0], result, operation.options)
+        else:
+            noise = _measured(operation, inputs, noises, result, operation.outputs.index(tensor))
+        return _magnitude(noise).astype(result.dtype, copy=False)
+
+
+def _magnitude(x: np.ndarray) -> np.ndarray:
+    """Infinities mark masked places, which are exact."""
+    return np.where(np.isfinite(x), np.abs(x), 0)
+
+
+def _product(
+    operation: Operation, inputs: list[np.ndarray], noises: list[np.ndarray | None], result: np.ndarray
+) -> np.ndarray:
+    """Rounding grows with the terms, however they cancel. The operands' own errors add up at random."""
+    variance = np.zeros_like(result)
+    for place, noise in enumerate(noises[:2]):
+        if noise is not None:
+            squares = [np.square(noise if i == place else x) for i, x in enumerate(inputs[:2])]
+            variance = variance + operation(*squares, *map(np.zeros_like, inputs[2:]))[0]
+    return UNIT * (np.abs(operation(*map(np.abs, inputs))[0]) + 4 * np.abs(result)) + np.sqrt(variance)
+
+
+def _softmax(x: np.ndarray, noise: np.ndarray, result: np.ndarray, axis: int) -> np.ndarray:
+    axis += axis >= 0
+    relative = np.where(result > 0, noise + UNIT * (x.max(axis, keepdims=True) - x + 2), 0)
+    return result * (relative + (result * relative).sum(axis, keepdims=True))
+
+
+def _normalize(x: np.ndarray, noise: np.ndarray, result: np.ndarray, options: dict[str, float]) -> np.ndarray:
+    axis = int(options["axis"])
+    axes = tuple(range(axis + 1 if axis >= 0 else x.ndim + axis, x.ndim))
+    deviation = np.sqrt(x.var(axes, keepdims=True) + options["epsilon"])
+    noise = noise + UNIT * np.abs(x)
+    return (
+        noise + noise.mean(axes, keepdims=True) * (1 + np.abs(result)) / 2
+    ) / deviation + 2 * UNIT * np.abs(result)
+
+
+def _measured(
+    operation: Operation,
+    inputs: list[np.ndarray],
+    noises: list[np.ndarray | None],
+    result: np.ndarray,
+    output: int,
+) -> np.ndarray:
+    """Any other operation: move each input in turn, and see how far the result follows."""
+    total = UNIT * _magnitude(result)
+    if operation.options.get("op_type") in POINTWISE:  # runtimes approximate these, each in its own way
+        total = 2 * (total + UNIT * np.minimum(_magnitude(inputs[0]), 4))
+    for place, noise in enumerate(noises):
+        if noise is not None:
+            moved = [x + PROBE * noise if i == place else x for i, x in enumerate(inputs)]
+            if (shifted := operation(*moved)[output]).shape == result.shape:
+                total = total + _magnitude(shifted - result) / PROBE
+    return total

@@ -1,0 +1,58 @@
+"""`verified`: the same steps under the same names, each followed by a check."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.host import reported_as_user_error
+from finn_steps.host.step_lookup import resolve_step
+from finn_steps.verify.session import Plan, Session
+
+Step = Callable[[Any, Any], Any]
+FAMILIAR_PACKAGES = ("finn", "finn_steps")
+
+
+class VerifiedStep:
+    def __init__(self, step: Step | str, listed: list[VerifiedStep]) -> None:
+        self.step = step
+        self.listed = listed
+        self.__name__ = step.rpartition(".")[2] if isinstance(step, str) else step.__name__
+        self.__doc__ = None if isinstance(step, str) else step.__doc__
+
+    def __call__(self, model: Any, cfg: Any) -> Any:
+        with reported_as_user_error():
+            step = resolve_step(self.step) if isinstance(self.step, str) else self.step
+            position = self.listed.index(self)
+            later = [] if getattr(cfg, "stop_step", None) == self.__name__ else self.listed[position + 1 :]
+            plan = Plan(self.__name__, self.foreign, any(each.may_change_ports for each in later), not later)
+            return Session.of(cfg, self.__name__, model).run(step, plan, model)
+
+    @property
+    def foreign(self) -> bool:
+        """Whether the step is the user's own."""
+        if isinstance(self.step, str):
+            return "." in self.step and self.step.partition(".")[0] not in FAMILIAR_PACKAGES
+        return (getattr(self.step, "__module__", None) or "").partition(".")[0] not in FAMILIAR_PACKAGES
+
+    @property
+    def may_change_ports(self) -> bool:
+        return self.foreign or self.__name__ == "step_adapt_io"
+
+    def __repr__(self) -> str:
+        return f"<verified step {self.__name__}>"
+
+
+def verified(steps: Iterable[Step | str]) -> list[Step]:
+    """Wrap ours, the host's (by name) and the user's steps. A wrong graph stops the build at its step."""
+    if isinstance(steps, str) or not isinstance(steps, Iterable):
+        raise FinnStepsError("verified() takes a list of steps. Put a single step in brackets.")
+    listed: list[VerifiedStep] = []
+    for step in steps:
+        if not isinstance(step, str) and not (callable(step) and hasattr(step, "__name__")):
+            raise FinnStepsError(
+                f"{step!r} is not a step. Give a FINN step's name, or a function with a __name__."
+            )
+        listed.append(VerifiedStep(step.step if isinstance(step, VerifiedStep) else step, listed))
+    return list(listed)
