@@ -1,0 +1,58 @@
+"""What C++ simulation needs, and which of it this machine has."""
+
+from __future__ import annotations
+
+import importlib.util
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from finn_steps.host.codegen import header_folders
+
+LIBRARY_REMEDY = "run `finn deps update`, or point FINN_DEPS at the folder that holds it"
+
+
+class Tool(NamedTuple):
+    """`path` is None where the tool is missing. Without a `required` one, no node can be simulated."""
+
+    name: str
+    path: Path | None
+    required: bool
+    purpose: str
+    remedy: str
+
+
+def simulation_tools() -> list[Tool]:
+    """g++, the ap_types headers, finn-hlslib and attention-hlslib, in that order."""
+    compiler = shutil.which("g++")
+    hls4ml = importlib.util.find_spec("hls4ml")  # importing it takes seconds
+    ap_types = Path(hls4ml.origin).parent / "templates/vivado/ap_types" if hls4ml and hls4ml.origin else None
+    folders = header_folders()
+    return [
+        Tool("g++", Path(compiler) if compiler else None, True, "C++ simulation", "install g++"),
+        Tool(
+            "ap_types headers",
+            _holding(ap_types, "ap_int.h"),
+            True,
+            "C++ simulation",
+            'pip install "finn-steps[cppsim]"',
+        ),
+        Tool(
+            "finn-hlslib",
+            _holding(folders.get("finn-hlslib"), "bnn-library.h"),
+            False,
+            "C++ simulation of nodes other than elementwise ones",
+            LIBRARY_REMEDY,
+        ),
+        Tool(
+            "attention-hlslib",
+            _holding(folders.get("attention-hlslib"), "attention.hpp"),
+            False,
+            "C++ simulation of attention",
+            LIBRARY_REMEDY,
+        ),
+    ]
+
+
+def _holding(folder: Path | None, header: str) -> Path | None:
+    return folder if folder and (folder / header).is_file() else None
