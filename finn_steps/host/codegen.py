@@ -2,42 +2,42 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 from pathlib import Path
 from typing import Any
 
 from onnx import NodeProto
+from qonnx.custom_op.registry import getCustomOp
 
-from finn_steps.host.setup import prepare_finn
+from finn_steps.host.setup import has_finn, is_finn_plus, prepare_finn
 
 HLS_DOMAIN = "finn.custom_op.fpgadataflow.hls"
+# Part and clock reach only the Tcl script and the checks for URAM, all of which this part passes.
+ANY_PART, ANY_CLOCK_NS = "xcvc1902-vsva2197-2MP-e-S", 5.0
 
 
 def operator(node: NodeProto) -> Any:
     """The host's object for a hardware node."""
-    from qonnx.custom_op.registry import getCustomOp
-
     return getCustomOp(node)
 
 
-def write_hls_source(node: NodeProto, model: Any, cfg: Any, folder: Path, name: str) -> Path:
+def write_hls_source(node: NodeProto, model: Any, folder: Path, name: str) -> Path:
     """Write what `step_hw_codegen` would give Vitis HLS if the node had this name. The node is untouched."""
     twin = NodeProto()
     twin.CopyFrom(node)
     twin.name = name
     op = operator(twin)
     op.set_nodeattr("code_gen_dir_ipgen", str(folder))
-    op.code_generation_ipgen(model, cfg._resolve_fpga_part(), cfg._resolve_hls_clk_period())
+    op.code_generation_ipgen(model, ANY_PART, ANY_CLOCK_NS)
     return folder / f"top_{name}.cpp"
 
 
 def header_folders() -> dict[str, Path]:
     """Where the FINN installation keeps each header library, whether or not it is there."""
-    if importlib.util.find_spec("finn") is None:
+    if not has_finn():
         return {}
     prepare_finn()
-    if importlib.util.find_spec("finn.util.settings"):
+    if is_finn_plus():
         from finn.util.settings import get_settings
 
         deps, custom = Path(get_settings().finn_deps), Path(get_settings().finn_custom_hls)

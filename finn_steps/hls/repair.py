@@ -1,0 +1,144 @@
+"""What the two repairs share: marking nodes, checking the host's code, and passing wider types on."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnx import NodeProto
+from qonnx.core.modelwrapper import ModelWrapper
+
+from finn_steps.errors import BuildError
+from finn_steps.graph.nodes import is_hardware, label
+from finn_steps.graph.order import keep_only
+from finn_steps.host import prepare_finn, reported_as_user_error
+from finn_steps.host.codegen import HLS_DOMAIN, operator, write_hls_source
+from finn_steps.host.overrides import Override, mark_of
+
+if TYPE_CHECKING:
+    HostOperator = Any
+else:
+    HostOperator = object
+
+MAX_WORD_BITS = 8191  # Vitis HLS has no wider ap_uint
+DEFAULT_AP_INT_MAX_W = 1024
+PARAMS = "params.hpp"
+GENERATED = (
+    "code_gen_dir_ipgen",
+    "ipgen_path",
+    "ip_path",
+    "ip_vlnv",
+    "rtlsim_so",
+    "code_gen_dir_cppsim",
+    "executable_path",
+)
+log = logging.getLogger("finn_steps")
+
+
+class Repair(Override, HostOperator):
+    """An operator of the host with some of its code generation replaced."""
+
+    def settle(self, model: ModelWrapper) -> None:
+        """Make the node's types and folding fit for hardware, or say why they cannot be."""
+        raise NotImplementedError
+
+    def widest_word(self) -> int:
+        raise NotImplementedError
+
+    def relies_on(self) -> list[str]:
+        """Text that the host's source file must hold if the repair has taken effect."""
+        raise NotImplementedError
+
+    def refuse(self, problem: str) -> BuildError:
+        return BuildError(f"{label(self.onnx_node)} {problem}")
+
+    def warn_refolded(self, change: str) -> None:
+        log.warning("%s gets %s: its words must fit %d bits.", label(self.onnx_node), change, MAX_WORD_BITS)
+
+    def get_ap_int_max_w(self) -> int:
+        if self.widest_word() > MAX_WORD_BITS:
+            raise self.refuse(
+                f"needs words of {self.widest_word()} bits, and Vitis HLS allows {MAX_WORD_BITS}. "
+                f"Fold it further, or list step_fix_{self.name}_hls after the folding steps."
+            )
+        return max(self.widest_word(), DEFAULT_AP_INT_MAX_W)
+
+    def code_generation_ipgen(self, *args: Any, **kwargs: Any) -> None:
+        with reported_as_user_error():
+            super().code_generation_ipgen(*args, **kwargs)
+            self._check_source("code_gen_dir_ipgen", f"top_{self.onnx_node.name}.cpp")
+
+    def code_generation_cppsim(self, *args: Any, **kwargs: Any) -> None:
+        with reported_as_user_error():
+            super().code_generation_cppsim(*args, **kwargs)
+            self._check_source("code_gen_dir_cppsim", f"execute_{self.onnx_node.op_type}.cpp")
+
+    def write_params(self, folder: str, lines: list[str]) -> None:
+        Path(folder, PARAMS).write_text("\n".join([self._signature(), *lines, ""]))
+
+    def _signature(self) -> str:
+        return f"// Written by step_fix_{self.name}_hls of finn-steps."
+
+    def _check_source(self, attribute: str, source: str) -> None:
+        folder = Path(self.get_nodeattr(attribute))
+        text = "".join(file.read_text() for file in (folder / source, folder / PARAMS) if file.is_file())
+        for wanted in (f'#include "{PARAMS}"', self._signature(), *self.relies_on()):
+            if wanted not in text:
+                raise self.unexpected_host(f"it lacks {wanted!r}")
+
+    def unexpected_host(self, sign: str) -> BuildError:
+        return self.refuse(
+            f"cannot be repaired: this FINN's code is not what step_fix_{self.name}_hls expects ({sign}). "
+            "Use FINN+ 1.6.1, or leave the step out and check the node with step_simulate_cpp."
+        )
+
+
+def apply(repair: type[Repair], model: ModelWrapper, **options: Any) -> ModelWrapper:
+    """A copy of the model in which every node of the repair's kind is marked and settled."""
+    if not any(map(is_hardware, model.graph.node)):
+        log.warning("step_fix_%s_hls found no hardware nodes. List it after partitioning.", repair.name)
+    if not any(map(repair.applies_to, model.graph.node)):
+        return model
+    prepare_finn()
+    model = ModelWrapper(model.model, make_deepcopy=True)
+    retyped: set[str] = set()
+    tried: set[str] = set()
+    for node in model.graph.node:
+        if not is_hardware(node) or (not repair.applies_to(node) and retyped.isdisjoint(node.input)):
+            continue
+        before, types = node.SerializeToString(), [model.get_tensor_datatype(name) for name in node.output]
+        if not retyped.isdisjoint(node.input):
+            _follow_inputs(node, model)
+        if repair.applies_to(node):
+            repair.mark(node)
+            operator(node).settle(model, **options)
+            if node.domain == HLS_DOMAIN and node.op_type not in tried:
+                tried.add(node.op_type)
+                _try_host(node, model)
+        retyped.update(n for n, was in zip(node.output, types) if model.get_tensor_datatype(n) != was)
+        if node.SerializeToString() != before:
+            # The host would keep using the code that it generated earlier.
+            keep_only(node.attribute, lambda attribute: attribute.name not in GENERATED)
+    return model
+
+
+def _follow_inputs(node: NodeProto, model: ModelWrapper) -> None:
+    op = operator(node)
+    op.infer_node_datatype(model)
+    if mark_of(node):
+        op.settle(model)
+    elif "Attention" not in node.op_type:  # the host's rule for attention is one of the defects
+        for resize in ("minimize_accumulator_width", "minimize_weight_bit_width"):
+            if hasattr(op, resize):
+                getattr(op, resize)(model)
+
+
+def _try_host(node: NodeProto, model: ModelWrapper) -> None:
+    """Find out now, not at code generation, whether the repair fits this host."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            write_hls_source(node, model, Path(folder), "trial")
+        except (AttributeError, KeyError, TypeError) as error:
+            raise operator(node).unexpected_host(repr(error)) from error

@@ -1,0 +1,50 @@
+"""The repair is what the host generates later: in a new process, after renaming, and in spawned workers."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from finn_steps import step_fix_elementwise_hls
+from tests.hls.graphs import elementwise
+
+pytestmark = pytest.mark.host
+
+# Run with -c, so that a spawned worker has no main module through which to import finn_steps.
+RESUME = """
+import multiprocessing, sys
+import finn_steps
+finn_steps.prepare_finn()
+from finn.builder.build_dataflow import build_dataflow_cfg
+from finn.builder.build_dataflow_config import DataflowBuildConfig
+from finn.transformation.fpgadataflow.prepare_cppsim import PrepareCppSim
+
+multiprocessing.set_start_method("spawn")
+
+def step_cppsim(model, cfg):
+    return model.transform(PrepareCppSim(num_workers=1))
+
+steps = [finn_steps.step_fix_elementwise_hls, "step_hw_codegen", step_cppsim]
+cfg = DataflowBuildConfig(
+    output_dir=sys.argv[1], steps=steps, start_step="step_hw_codegen", generate_outputs=[],
+    fpga_part="xcu55c-fsvh2892-2L-e", enable_build_pdb_debug=False,
+)
+sys.exit(build_dataflow_cfg("", cfg))
+"""
+
+
+def test_resumed_build_with_a_new_name_and_spawned_workers(tmp_path):
+    model = elementwise("Add", ("INT2", (1, 4, 4)), ("INT2", (4, 4)), "INT3", {"rhs": np.eye(4)})
+    model.graph.node[0].name = "a name that the host replaces"
+    (tmp_path / "intermediate_models").mkdir()
+    step_fix_elementwise_hls(model, None).save(str(tmp_path / "intermediate_models/step_fix_elementwise_hls.onnx"))
+    root, work = Path(__file__).parents[2], tmp_path / "work"
+    environment = {**os.environ, "FINN_BUILD_DIR": str(work), "PYTHONPATH": str(root)}
+    subprocess.run([sys.executable, "-c", RESUME, tmp_path], env=environment, check=True, timeout=600)
+    for source in ("top_ElementwiseAdd_hls_0.cpp", "execute_ElementwiseAdd_hls.cpp"):
+        (file,) = work.glob(f"*/{source}")
+        assert "rhs_rom0[" in file.read_text()
+        assert "static const unsigned char rhs_rom0[16]" in file.with_name("params.hpp").read_text()
