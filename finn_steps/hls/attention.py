@@ -56,7 +56,8 @@ class AttentionRepair(repair.Repair, name="attention"):
                 )
             else:
                 self.set_nodeattr("mask_mode", "input")
-                self.set_nodeattr("inFIFODepths", [*self.get_nodeattr("inFIFODepths"), 2][: MASK_INPUT + 1])
+                depths = list(self.get_nodeattr("inFIFODepths"))
+                self.set_nodeattr("inFIFODepths", depths + [2] * (MASK_INPUT + 1 - len(depths)))
         self.minimize_accumulator_width(model)
         if self.widest_word() > repair.MAX_WORD_BITS:
             self._refold()
@@ -179,7 +180,8 @@ class AttentionRepair(repair.Repair, name="attention"):
         lanes, bias = channels // fold, int(self.get_nodeattr(f"BiasAct{stage.name}"))
         rows *= channels // len(rows)
         sizes = f"{fold}, {lanes}, {thresholds.shape[-1]}"
-        kind = f"ThresholdsActivation<{sizes}, {acc}, {stage.result_type}, {bias}, comp::less_equal<{acc}, {acc}>>"
+        reached = f"comp::less_equal<{acc}, {acc}>"  # threshold <= value, where the host has <
+        kind = f"ThresholdsActivation<{sizes}, {acc}, {stage.result_type}, {bias}, {reached}>"
         return kind, _braces([_braces((_braces(rows[lane::lanes], ",\n") for lane in range(lanes)), ",\n")])
 
     def _mask(self, model: ModelWrapper) -> str:

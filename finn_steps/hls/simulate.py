@@ -138,7 +138,7 @@ def _compile(trials: list[Trial], compiler: Compiler) -> None:
         ):
             trial.end("fail", f"it does not compile ({built})")
         else:
-            # The library may want more of Vitis' headers than the open ones have. That is not the node's fault.
+            # The library may want more of Vitis than the open headers have, which is not the node's fault.
             trial.end("skipped", compiler.excuse(built))
 
 
@@ -164,8 +164,8 @@ def _run(trial: Trial, model: ModelWrapper, tensors: Arrays, samples: range) -> 
                 place = [int(i) for i in np.unravel_index(at, tensors[name].shape[1:])]
                 trial.end(
                     "fail",
-                    f"on sample {samples[row]}, C++ gives {got[row, at]:.9g} and Python {want[row, at]:.9g} at "
-                    f"{place} of {name!r}; {wrong[row].sum()} of {wrong[row].size} values differ",
+                    f"on sample {samples[row]}, C++ gives {got[row, at]:.9g} and Python {want[row, at]:.9g} "
+                    f"at {place} of {name!r}; {wrong[row].sum()} of {wrong[row].size} values differ",
                 )
                 return
 

@@ -1,7 +1,7 @@
 """How far attention in C++ may lie from Python without a defect.
 
-The two round Softmax differently: the C++ sums each row in 24-bit fixed point. A probability within that noise
-of a threshold may fall on either side, so the output is bounded by taking both.
+The two round Softmax differently: the C++ sums each row in 24-bit fixed point. A probability within that
+noise of a threshold may fall on either side, so the output is bounded by taking both.
 """
 
 from __future__ import annotations

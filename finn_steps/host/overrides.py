@@ -1,7 +1,7 @@
 """Lets a marked node behave as a subclass of the host's operator, in every process that imports finn_steps.
 
 The mark is a node attribute, so it outlives renaming, specialization and checkpoints. Every host makes its
-operator objects through qonnx's `CustomOp`, which is where the subclass is chosen. Unmarked nodes are untouched.
+operator objects through qonnx's `CustomOp`, so the subclass is chosen there. Other nodes are untouched.
 """
 
 from __future__ import annotations

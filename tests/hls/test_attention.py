@@ -81,7 +81,9 @@ def test_constant_mask_with_thresholds_in_cppsim(tmp_path):
 
 def test_run_time_mask_gets_a_port():
     def ports(model):
-        return [name for name, _ in operator(model.graph.node[0]).get_verilog_top_module_intf_names()["s_axis"]]
+        return [
+            name for name, _ in operator(model.graph.node[0]).get_verilog_top_module_intf_names()["s_axis"]
+        ]
 
     assert "in3_V" not in ports(attention(mask="input"))
     assert ports(fix(attention(mask="input")))[3] == "in3_V"
@@ -135,7 +137,9 @@ def test_cpp_matches_python_only_with_the_step(tmp_path):
     ]
     repaired = [
         *defects,
-        attention(3, 8, 8, "const", banned(3, 8), both, SeqFold=2, EmbFold=4, DequantSoftmax=0.9, **QUANTIZED_OUTPUT),
+        attention(
+            3, 8, 8, "const", banned(3, 8), both, SeqFold=2, EmbFold=4, DequantSoftmax=0.9, **QUANTIZED_OUTPUT
+        ),
         attention(3, 70, 2, "const", banned(3, 70), {"ASoftmax": np.geomspace(0.005, 0.5, 7)[None]}),
         attention(3, 4, 4, "input", SeqFold=2),
     ]

@@ -58,12 +58,18 @@ def test_no_array_of_ap_int(side):
 )
 def test_output_type_holds_every_result(kind, lhs, rhs, needed):
     model = elementwise(kind, (lhs, SHAPE), (rhs, SHAPE), "INT32")
-    results = operator(model.graph.node[0]).npy_op(*np.meshgrid(*(values_of(t).astype(int) for t in (lhs, rhs))))
+    results = operator(model.graph.node[0]).npy_op(
+        *np.meshgrid(*(values_of(t).astype(int) for t in (lhs, rhs)))
+    )
     narrow = minimized(model).get_tensor_datatype("out")
     assert not all(map(narrow.allowed, results.ravel().tolist())) or kind == "BitwiseOr"
     assert narrow.name != needed
     for repaired in (fix(minimized(model), None), minimized(fix(model, None))):
-        assert repaired.get_tensor_datatype("out").name == attributes(repaired.graph.node[0])["out_dtype"] == needed
+        assert (
+            repaired.get_tensor_datatype("out").name
+            == attributes(repaired.graph.node[0])["out_dtype"]
+            == needed
+        )
 
 
 def test_constant_of_zero_and_minus_one_is_not_bipolar():
@@ -74,7 +80,9 @@ def test_constant_of_zero_and_minus_one_is_not_bipolar():
 
 def test_streamed_left_constant_has_a_memory_and_is_wired_to_its_port():
     constant = {"lhs": [1, 2, 3, 4, 5, 6, 7, 255]}
-    model = elementwise("Sub", ("UINT8", (8,)), ("INT2", SHAPE), "INT10", constant, PE=2, mem_mode="internal_decoupled")
+    model = elementwise(
+        "Sub", ("UINT8", (8,)), ("INT2", SHAPE), "INT10", constant, PE=2, mem_mode="internal_decoupled"
+    )
     assert "memblock.dat" not in generated(model)[1]
     op, files = generated(fix(model, None))
     assert files["memblock.dat"].split() == ["0201", "0403", "0605", "ff07"]
@@ -145,7 +153,9 @@ def test_second_run_changes_nothing_and_the_first_drops_stale_code():
 def test_unexpected_host_code_is_reported(monkeypatch):
     from finn.custom_op.fpgadataflow import templates
 
-    monkeypatch.setattr(templates, "ipgen_template", templates.ipgen_template.replace("$DOCOMPUTE$", "run();"))
+    monkeypatch.setattr(
+        templates, "ipgen_template", templates.ipgen_template.replace("$DOCOMPUTE$", "run();")
+    )
     with pytest.raises(BuildError, match="not what step_fix_elementwise_hls expects"):
         fix(constant_add(), None)
 

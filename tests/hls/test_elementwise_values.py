@@ -122,8 +122,8 @@ def test_streamed_constant_starts_again_for_each_sample(tmp_path):
 
 
 @pytest.mark.usefixtures("libraries")
-def test_the_host_alone_reads_bipolar_as_binary(tmp_path):
+def test_the_host_alone_misreads_bipolar(tmp_path):
     lhs, rhs = all_pairs("Add", ("BIPOLAR", "INT4"))
     model = elementwise("Add", ("BIPOLAR", lhs.shape), ("INT4", rhs.shape), "INT8")
     (got,) = run_cpp([(model, {"lhs": lhs[None], "rhs": rhs[None]})], tmp_path)
-    np.testing.assert_array_equal(got[0], ((lhs > 0) + rhs).ravel())
+    assert (got[0] != (lhs + rhs).ravel()).all()

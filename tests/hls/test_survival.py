@@ -40,7 +40,9 @@ def test_resumed_build_with_a_new_name_and_spawned_workers(tmp_path):
     model = elementwise("Add", ("INT2", (1, 4, 4)), ("INT2", (4, 4)), "INT3", {"rhs": np.eye(4)})
     model.graph.node[0].name = "a name that the host replaces"
     (tmp_path / "intermediate_models").mkdir()
-    step_fix_elementwise_hls(model, None).save(str(tmp_path / "intermediate_models/step_fix_elementwise_hls.onnx"))
+    step_fix_elementwise_hls(model, None).save(
+        str(tmp_path / "intermediate_models/step_fix_elementwise_hls.onnx")
+    )
     root, work = Path(__file__).parents[2], tmp_path / "work"
     environment = {**os.environ, "FINN_BUILD_DIR": str(work), "PYTHONPATH": str(root)}
     subprocess.run([sys.executable, "-c", RESUME, tmp_path], env=environment, check=True, timeout=600)
