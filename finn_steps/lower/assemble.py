@@ -1,4 +1,4 @@
-"""Builds the lowered model backwards from its outputs: emitted nodes where a description has them, else originals."""
+"""Builds the lowered model backwards from its outputs, from emitted nodes or else from the originals."""
 
 from __future__ import annotations
 

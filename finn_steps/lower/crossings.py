@@ -47,7 +47,8 @@ def find_crossings(level: Function, before: Function, bounds: Bounds | None, mos
     goal = sign * levels[cell, column] + nth
 
     per_crossing = level.map(lambda constant: constant[:, column] if constant.shape[1] > 1 else constant)
-    low, high = grid[cell, column], grid[cell + 1, column]
+    low: np.ndarray = grid[cell, column]
+    high: np.ndarray = grid[cell + 1, column]
     parts = int(np.clip(_EVALUATIONS_AT_ONCE // max(len(cell), 1), 2, 64))
     fractions = np.arange(1, parts)[:, None]
     for _ in range(64):

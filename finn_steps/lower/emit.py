@@ -68,7 +68,7 @@ class Emitter:
         """One node with one output. `host` is the reason why it runs in software."""
         if bounds and bounds.magnitude > EXACT_LIMIT:
             raise Refusal(
-                f"its integers reach {bounds.magnitude}, and FINN carries them exactly only up to {EXACT_LIMIT}",
+                f"its integers reach {bounds.magnitude}, beyond the {EXACT_LIMIT} that FINN carries exactly",
                 "quantize its operands to fewer bits",
             )
         datatype = datatype or (bounds.datatype if bounds else FLOAT)

@@ -51,7 +51,8 @@ class Head:
         return self.scale * (self.scores.high - self.scores.low) + NEGLIGIBLE + math.log(self.shape[1])
 
 
-class Switch(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Switch:
     """A tensor that is `on` where one run-time bit is set, and `off` elsewhere."""
 
     source: Stream

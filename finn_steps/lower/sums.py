@@ -133,7 +133,7 @@ def _weighted(emit: Emitter, streams: list[Stream], factors: list[np.ndarray]) -
 def _by_multipliers(
     emit: Emitter, terms: tuple[Term, ...], bias: np.ndarray, allowed: float, largest: int = EXACT_LIMIT
 ) -> tuple[Stream, np.ndarray] | None:
-    """An integer stream and its scale, if they miss the sum by no more than a share `allowed` of its range."""
+    """An integer stream and its scale, if they miss the sum by at most a share `allowed` of its range."""
     streams = [term.stream for term in terms]
     if not all(stream.bounds and len(scale) == 1 for stream, scale in terms):
         return None

@@ -68,8 +68,8 @@ def threshold(emit: Emitter, stream: Stream, before: Function, quantizer: Quanti
     if _host_reason(stream):
         raise Refusal("it quantizes a curve of an unquantized input", "quantize the input first")
     rises, falls = _only(found, found.rises), _only(found, ~found.rises)._replace(start=0 * found.start)
-    counted = (_count(emit, stream, part, _reach(part)) for part in (rises, falls))
-    return combine(emit, "Sub", *counted, known=quantizer.levels)
+    up, down = (_count(emit, stream, part, _reach(part)) for part in (rises, falls))
+    return combine(emit, "Sub", up, down, known=quantizer.levels)
 
 
 def table(found: Crossings, lowest: int, width: int, always: float, never: float) -> np.ndarray:

@@ -42,7 +42,7 @@ def convert(model: ModelProto, chosen: Callable[[NodeProto, Tensors], bool]) -> 
 
 
 def _forks(graph: GraphProto) -> list[NodeProto]:
-    """Points each hardware reader of a shared stream at a copy, and returns the nodes that make the copies."""
+    """Points each hardware reader of a shared stream at a copy, and returns the nodes that copy."""
     tensors = Tensors(graph)
     index, fresh = tensors.index, FreshNames(tensors.index.tensor_names())
     outputs = {output.name for output in graph.output}

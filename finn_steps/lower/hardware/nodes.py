@@ -12,7 +12,6 @@ from finn_steps.graph.index import GraphIndex
 from finn_steps.graph.nodes import HARDWARE_DOMAIN, attributes
 from finn_steps.lower.signals import FLOAT
 
-
 # The host's C++ for these nodes compiles only in this form.
 VECTOR_STREAMS = {"cpp_interface": "hls_vector", "hls_style": "freerunning"}
 

@@ -46,22 +46,24 @@ def score(emit: Emitter, queries: Value, keys: Value) -> Value:
 
 def quantize(value: Value, scores: Scores, quantizer: Quantizer, result: Affine) -> Value:
     """A quantizer on the scores, or on the weights that the Softmax made of them."""
-    field = "weight_levels" if scores.softmax else "score_levels"
-    if getattr(scores.heads[0], field):
+    if scores.heads[0].weight_levels if scores.softmax else scores.heads[0].score_levels:
         raise Refusal("FINN's attention has room for one quantizer here, not two", "remove one of them")
     heads, found = [], {}
     for number, head in enumerate(scores.heads):
         chain = quantizer.after(value.function).map(partial(scores.of_head, number=number))
         if scores.gate or varies(chain, axis=0) or varies(chain, axis=1):
             raise Refusal(
-                "it quantizes attention scores after a mask or a bias, where a banned score becomes an ordinary one",
+                "it quantizes attention scores after a mask or a bias, which lets banned keys back in",
                 "quantize the scores first and mask them afterwards",
             )
         bounds = None if scores.softmax else head.products
         key = bounds, *(constant.item() for constant in chain.constants())
         if key not in found:
             found[key] = _levels(*Quantizer.of(chain, quantizer.levels), bounds)
-        heads.append(replace(head, **{field: found[key]}))
+        levels = found[key]
+        heads.append(
+            replace(head, weight_levels=levels) if scores.softmax else replace(head, score_levels=levels)
+        )
     return Value(replace(scores, heads=tuple(heads)), value.index, result)
 
 

@@ -57,7 +57,7 @@ def gated(site: Site) -> Value:
                 "it is a second run-time mask on the same scores", "combine the masks outside the model"
             )
         off, on = off + earlier.off, on + earlier.on
-    return Value(replace(scores, gate=mask._replace(index=index, off=off, on=on)), value.index, function)
+    return Value(replace(scores, gate=replace(mask, index=index, off=off, on=on)), value.index, function)
 
 
 def masked(emit: Emitter, scores: Scores, number: int, function: Affine) -> Head:
@@ -126,7 +126,7 @@ def _bits(emit: Emitter, gate: Switch, banned_when_on: bool) -> Stream:
 
 
 def _trace(scope: Scope, name: str, depth: int, seen: dict[str, Switch | None]) -> Switch | None:
-    """The tensor as a function of one bit per element, found by running its nodes on both values of that bit."""
+    """The tensor as a function of one bit per element, found by running its nodes on both values."""
     if name not in seen:
         is_bit = scope.datatypes.get(name) == "BINARY"
         found = (
@@ -162,7 +162,7 @@ def _through_writer(scope: Scope, name: str, depth: int, seen: dict[str, Switch 
             return None
         output = list(site.node.output).index(name)
         index, off, on = (MOVES[op_type](site, array)[output] for array in (first.index, first.off, first.on))
-        return first._replace(index=index, off=off, on=on)
+        return replace(first, index=index, off=off, on=on)
     index = np.broadcast_to(first.index, shape)
     if any(s.source is not first.source or (s.index != index).any() for s in switches):
         return None
@@ -173,7 +173,7 @@ def _through_writer(scope: Scope, name: str, depth: int, seen: dict[str, Switch 
         ).astype(np.float64)
         for state in ("off", "on")
     )
-    return first._replace(index=index, off=off, on=on)
+    return replace(first, index=index, off=off, on=on)
 
 
 def _source(scope: Scope, name: str, states: tuple[float, float]) -> Switch:
@@ -186,7 +186,7 @@ def _source(scope: Scope, name: str, states: tuple[float, float]) -> Switch:
 
 
 def _input_states(scope: Scope, name: str) -> tuple[float, float] | None:
-    """An input that feeds a mask holds 0 and 1, unless its samples show that it is the additive mask itself."""
+    """An input that feeds a mask holds 0 and 1, unless its samples show an additive mask."""
     samples = scope.samples(name)
     if samples is None or np.isin(samples, (0, 1)).all():
         return 0, 1

@@ -113,7 +113,7 @@ def _same_elements(a: Value, b: Value) -> bool:
 def _divide_by_root(
     emit: Emitter, value: Value, square: MeanSquare, root: Affine | Curve, power: int
 ) -> Value:
-    """`value / sqrt(a * square + b)`, if `root ** power` is such a line and the value a multiple of its operand."""
+    """`value / sqrt(a * square + b)`, if `root ** power` is that line and the value is what was squared."""
     roots = root(_PROBES).astype(np.float64)
     line = roots**power
     b, a = line[0, 0], (line[-1, 0] - line[0, 0]) / _PROBES[-1, 0]
@@ -159,7 +159,7 @@ def _layer_norm(emit: Emitter, stream: Stream) -> Stream:
 
 
 def _rms_norm(emit: Emitter, stream: Stream) -> Stream:
-    """FINN has no RMSNorm. A row followed by its negative has mean 0, so its LayerNorm is the row's RMSNorm."""
+    """FINN has no RMSNorm. A row followed by its negative has mean 0, so LayerNorm gives the same."""
     rows, columns = stream.size
     signs = Parameter.numbers(np.outer([1, -1], np.ones(columns))[None, None], integer=False)
     both = emit.node(

@@ -26,6 +26,10 @@ def _clip(x: np.ndarray, low: Any = -np.inf, high: Any = np.inf) -> np.ndarray:
     return np.minimum(np.maximum(x, low), high)
 
 
+def _where(condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.where(condition != 0, a, b)
+
+
 OPERATORS = {
     "Add": Operator(True, np.add),
     "Sub": Operator(True, np.subtract),
@@ -37,11 +41,11 @@ OPERATORS = {
     "Sqrt": Operator(False, np.sqrt),
     "Reciprocal": Operator(False, np.reciprocal),
     "Relu": Operator(True, partial(np.maximum, np.float32(0))),
-    "PRelu": Operator(False, lambda x, slope: np.where(x < 0, x * slope, x)),
+    "PRelu": Operator(False, lambda x, slope: np.maximum(x, 0) + np.minimum(x, 0) * slope),
     "Clip": Operator(True, _clip),
     "Max": Operator(True, lambda *xs: reduce(np.maximum, xs)),
     "Min": Operator(True, lambda *xs: reduce(np.minimum, xs)),
-    "Where": Operator(False, lambda condition, a, b: np.where(condition != 0, a, b)),
+    "Where": Operator(False, _where),
     "Not": Operator(False, np.logical_not),
     "And": Operator(False, np.logical_and),
     "Or": Operator(False, np.logical_or),
