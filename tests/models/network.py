@@ -198,4 +198,8 @@ def calibrated(spec):
     model(*draw_inputs(spec, max(2, 256 // spec.tokens)).values())
     for hook in hooks:
         hook.remove()
+    if not spec.tied_scales:
+        for name, scale in (*model.named_parameters(), *model.named_buffers()):
+            if name.endswith(("scaling_impl.value", "scaling_impl.buffer")):
+                scale.mul_(torch.empty_like(scale).uniform_(0.95, 1.05))
     return model.eval()

@@ -68,6 +68,9 @@ class Spec:
     per_channel: bool = False
     zero_points: bool = False
     weight_zero_points: bool = False
+    # A scale calibrated on quantized values is a simple multiple of theirs, which puts many values exactly on
+    # rounding boundaries. Training moves scales apart, and so does the generator unless this is set.
+    tied_scales: bool = False
     gemm: bool = False  # the feed-forward layers work on rank 2
 
     stem: str = "features"
@@ -219,6 +222,7 @@ def random_spec(seed):
         "quantized_output": 0.5,
         "open_batch": 0.15,
         "signed_relu": 0.3,
+        "tied_scales": 0.05,
     }
     options |= {name: sometimes(chance) for name, chance in chances.items()}
     if options["class_token"] and options["pooling"] == "first":
