@@ -47,7 +47,7 @@ def infer(node: NodeProto, operands: Sequence[Tensor], opsets: Mapping[str, int]
     """
     if schema := schema_of(node, opsets):
         outputs = _by_schema(schema, node, operands, opsets)
-        if _inference_errs(node) and all(t.static for t in (*operands, *outputs) if t.name):
+        if _inference_errs(node, operands) and all(t.static for t in (*operands, *outputs) if t.name):
             return ask_implementation(node, operands, opsets) or outputs
         return outputs
     if operands and node.op_type in QONNX_ELEMENTWISE:
@@ -106,9 +106,11 @@ def _by_schema(
     return outputs
 
 
-def _inference_errs(node: NodeProto) -> bool:
+def _inference_errs(node: NodeProto, operands: Sequence[Tensor]) -> bool:
     """ONNX ignores STFT's default of one side, and counts pooling windows that hold only padding."""
-    return node.op_type == "STFT" or any(a.name == "ceil_mode" and a.i for a in node.attribute)
+    if node.op_type == "STFT":
+        return operands[1].value is not None and bool(operands[1].array().all())
+    return any(a.name == "ceil_mode" and a.i for a in node.attribute)
 
 
 def _apply_rules(node: NodeProto, operands: Sequence[Tensor]) -> None:

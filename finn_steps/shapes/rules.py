@@ -15,6 +15,7 @@ from finn_steps.graph.nodes import attributes
 from finn_steps.shapes.tensors import Dims, Tensor, show
 
 Rule = Callable[[NodeProto, Sequence[Tensor]], str | None]
+PER_SPATIAL_AXIS = {"kernel_shape", "strides", "dilations", "output_padding"}
 #: ONNX's inference divides by these, and a zero there would end the whole process.
 POSITIVE_ATTRIBUTES = {
     "strides",
@@ -122,6 +123,26 @@ def _convolution(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
     return None
 
 
+def _one_per_spatial_axis(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
+    data = operands[0].dims
+    for name, values in attributes(node).items():
+        if name in PER_SPATIAL_AXIS and len(values) != len(data) - 2:
+            return f"has {name} {show(values)} for the spatial axes of {show(data)}"
+    return None
+
+
+def _same_shapes(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
+    data, indices = operands[:2]
+    return f"has indices {show(indices.shape)} for {show(data.shape)}" if data.dims != indices.dims else None
+
+
+def _piece_sizes(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
+    for sizes in (t.array() for t in operands[1:] if t.value):
+        if sizes.ndim > 1 or (sizes < 0).any() or not sizes.any():
+            return f"cannot cut {show(operands[0].shape)} into pieces of {sizes.tolist()}"
+    return None
+
+
 def _one_per_channel(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
     channels = operands[0].dims[1:2] or (1,)
     misfit = next((t for t in operands[1:] if t.dims[:1] != channels), None)
@@ -198,6 +219,9 @@ _ROWS: list[tuple[str, Rule]] = [
     ("Conv ConvInteger ConvTranspose", _convolution),
     ("Gather GatherElements Scatter ScatterElements", _indices_in_range),
     ("GatherElements Scatter ScatterElements", _one_index_per_element),
+    ("Conv ConvTranspose MaxPool AveragePool LpPool MaxUnpool", _one_per_spatial_axis),
+    ("MaxUnpool", _same_shapes),
+    ("SplitToSequence", _piece_sizes),
     ("ScatterND", _scatter_nd),
 ]
 RULES = {op: [rule for ops, rule in _ROWS if op in ops.split()] for row, _ in _ROWS for op in row.split()}
