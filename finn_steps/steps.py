@@ -45,13 +45,13 @@ def step_legalize_opset(model: ModelWrapper, cfg: Any, *, opset: int = FINN_OPSE
 def step_fix_shapes(model: ModelWrapper, cfg: Any, *, shapes: Any = None, values: Any = None) -> ModelWrapper:
     """Give every tensor a static shape and fold constants. The verification input fills open dimensions."""
     shapes = shapes_for_build(model.model, shapes, getattr(cfg, "verify_input_npy", None))
-    return ModelWrapper(fix_shapes(model.model, shapes, values))
+    return _wrap(fix_shapes(model.model, shapes, values))
 
 
 @BuildStep
 def step_adapt_io(model: ModelWrapper, cfg: Any, *, spec: Any = None) -> ModelWrapper:
     """Give the ports the types and layouts in `spec`. Without one, they stay as they are."""
-    return model if spec is None else ModelWrapper(adapt_io(model.model, spec))
+    return model if spec is None else _wrap(adapt_io(model.model, spec))
 
 
 @BuildStep
