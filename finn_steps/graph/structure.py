@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from finn_steps.errors import FinnStepsError
 from finn_steps.graph.nodes import label, subgraphs
@@ -71,8 +70,15 @@ def check_structure(model: ModelProto) -> None:
     """Refuse cycles, dangling inputs and outputs, and tensors with two writers. Node order is free."""
     check_graph(model.graph)
     for function in model.functions:
-        ends: Any = [[{"name": name} for name in names] for names in (function.input, function.output)]
-        check_graph(GraphProto(node=function.node, input=ends[0], output=ends[1]))
+        check_graph(function_graph(function))
+
+
+def function_graph(function: FunctionProto) -> GraphProto:
+    """A copy of the function's body as a graph."""
+    inputs, outputs = (
+        [ValueInfoProto(name=name) for name in names] for names in (function.input, function.output)
+    )
+    return GraphProto(name=function.name, node=function.node, input=inputs, output=outputs)
 
 
 def check_graph(graph: GraphProto, outer: Iterable[str] = ()) -> None:

@@ -1,65 +1,102 @@
-"""A valid model at one opset."""
+"""A valid model at one opset.
 
-from dataclasses import dataclass
+`walk` visits each node. `forms` finds the version of its operator that it was written for, and `convert`
+takes it from there to the target: by `moves` where the schemas say how, by `rules` where the meaning changes,
+and by `spellings` where the target lacks the operator.
+"""
 
-import numpy as np
-from onnx import ModelProto, helper, numpy_helper
+import logging
+from numbers import Integral
+from pathlib import Path
+from typing import Any
 
-from finn_steps.graph.nodes import STANDARD_DOMAINS, attributes
-from finn_steps.graph.order import set_nodes
+from onnx import ModelProto
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.graph.files import load_model, save_model
+from finn_steps.graph.nodes import is_hardware
+from finn_steps.graph.structure import check_structure
+from finn_steps.legalize.header import declared_opset, write_header
+from finn_steps.legalize.preferences import FINN, RUNTIME, Preferences
+from finn_steps.legalize.report import Fault, Report
+from finn_steps.legalize.signatures import NEWEST_OPSET, OLDEST_OPSET
+from finn_steps.legalize.walk import Walk
+
+__all__ = [
+    "DEFAULT_OPSET",
+    "Fault",
+    "legalize",
+    "legalize_for_build",
+    "legalize_with_changes",
+    "opset_faults",
+]
+
+DEFAULT_OPSET = 19
+REFUSALS_SHOWN = 3
+
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Fault:
-    """Something that disagrees with the declared opset. `node` is None where the model as a whole does."""
+def legalize(model: ModelProto, opset: int = DEFAULT_OPSET) -> ModelProto:
+    """A copy of the model that is valid at `opset` and computes the same. Each change is logged."""
+    return legalize_with_changes(model, opset)[0]
 
-    node: str | None
-    message: str
-    repairable: bool
+
+def legalize_with_changes(
+    model: ModelProto, opset: int = DEFAULT_OPSET, preferences: Preferences = RUNTIME
+) -> tuple[ModelProto, list[str]]:
+    """The legalized model, and a sentence on each change."""
+    if not isinstance(model, ModelProto):
+        raise FinnStepsError(
+            f"legalize takes an onnx.ModelProto, not a {type(model).__name__}. "
+            "Pass onnx.load(path), or a ModelWrapper's .model."
+        )
+    if not isinstance(opset, Integral) or not OLDEST_OPSET <= opset <= NEWEST_OPSET:
+        raise FinnStepsError(
+            f"There is no opset {opset!r} to convert to. Choose one from {OLDEST_OPSET} to {NEWEST_OPSET}, "
+            "the newest that the installed onnx knows."
+        )
+    check_structure(model)
+    result, report = _convert(model, int(opset), preferences)
+    if refusals := list(dict.fromkeys(report.refusals)):
+        more = f" And {len(refusals) - REFUSALS_SHOWN} more." if len(refusals) > REFUSALS_SHOWN else ""
+        raise FinnStepsError(" ".join(r[0].upper() + r[1:] for r in refusals[:REFUSALS_SHOWN]) + more)
+    changes = list(dict.fromkeys(report.changes))
+    for change in changes:
+        log.info("%s", change)
+    return result, changes
+
+
+def legalize_for_build(model: ModelProto, cfg: Any, opset: int) -> ModelProto:
+    """Legalize into the forms that FINN reads.
+
+    After partitioning, a build carries only the hardware. The nodes around it lie in a file that FINN's
+    verification runs, so that file is legalized too.
+    """
+    result, _ = legalize_with_changes(model, opset, FINN)
+    folder = getattr(cfg, "output_dir", None)
+    if folder and all(map(is_hardware, model.graph.node)):
+        path = Path(folder, "intermediate_models", "dataflow_parent.onnx")
+        if path.is_file():
+            parent, changes = legalize_with_changes(load_model(path), opset, FINN)
+            if changes:
+                save_model(parent, path)
+    return result
 
 
 def opset_faults(model: ModelProto) -> list[Fault]:
-    """Every disagreement with the declared opset. Never raises."""
-    return []
+    """Every disagreement with the declared opset. Cycles and dangling inputs are not looked for."""
+    try:
+        opset = min(max(declared_opset(model, DEFAULT_OPSET), OLDEST_OPSET), NEWEST_OPSET)
+        return list(dict.fromkeys(_convert(model, opset, {})[1].faults))
+    except FinnStepsError as error:
+        return [Fault(None, str(error), repairable=False)]
 
 
-def legalize(model: ModelProto, opset: int = 19) -> ModelProto:
+def _convert(model: ModelProto, opset: int, preferences: Preferences) -> tuple[ModelProto, Report]:
+    declared = declared_opset(model, opset)
     result = ModelProto()
     result.CopyFrom(model)
-    graph = result.graph
-    versions = {o.domain: o.version for o in model.opset_import}
-    declared = versions.pop("", opset)
-    nodes = []
-
-    def constant(name: str, value: np.ndarray) -> str:
-        graph.initializer.append(numpy_helper.from_array(value, name))
-        return name
-
-    for node in graph.node:
-        values, out = attributes(node), node.output[0]
-        if node.domain not in STANDARD_DOMAINS:
-            versions.setdefault(node.domain, 1)
-        elif node.op_type == "Gelu" and opset < 20 and values.get("approximate", "none") == "none":
-            x = node.input[0]
-            root, one, half = (constant(f"{out}_{v}", np.array(v, "f")) for v in (2**0.5, 1, 0.5))
-            for op, inputs, output in (
-                ("Div", [x, root], f"{out}_a"),
-                ("Erf", [f"{out}_a"], f"{out}_b"),
-                ("Add", [f"{out}_b", one], f"{out}_c"),
-                ("Mul", [x, f"{out}_c"], f"{out}_d"),
-                ("Mul", [f"{out}_d", half], out),
-            ):
-                nodes.append(helper.make_node(op, inputs, [output], f"{output}_{op}"))
-            continue
-        elif node.op_type.startswith(("Reduce", "Squeeze", "Unsqueeze", "Split")):
-            for name in {"axes", "split"} & values.keys():
-                node.attribute.remove(next(a for a in node.attribute if a.name == name))
-                node.input[1:] = [constant(f"{out}_{name}", np.array(values[name], np.int64))]
-            if node.op_type == "Split" and len(node.input) == 1 and declared < 18:
-                node.attribute.append(helper.make_attribute("num_outputs", len(node.output)))
-        nodes.append(node)
-    set_nodes(graph, nodes)
-    del result.opset_import[:]
-    result.opset_import.extend(helper.make_opsetid(d, v) for d, v in {"": opset, **versions}.items())
-    result.ir_version = 9
-    return result
+    report = Walk(result, declared, opset, preferences).run()
+    write_header(result, opset, report)
+    return result, report

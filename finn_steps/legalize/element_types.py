@@ -1,0 +1,70 @@
+"""Whether a version of an operator takes the node's types."""
+
+from collections.abc import Iterator
+
+from onnx import TensorProto, TypeProto, helper
+
+from finn_steps.legalize.report import Refusal
+from finn_steps.legalize.signatures import Port, Signature, history
+from finn_steps.legalize.site import Site
+
+ELEMENT_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items() if code}
+
+
+def spelled(known: TypeProto | None) -> str | None:
+    """A type as the schemas write it, or None where it is not known."""
+    kind = known and known.WhichOneof("value")
+    if known and kind == "tensor_type":
+        element = ELEMENT_NAMES.get(known.tensor_type.elem_type)
+        return element and f"tensor({element})"
+    if kind in ("sequence_type", "optional_type"):
+        inner = spelled(getattr(known, kind).elem_type)
+        return inner and f"{'seq' if kind == 'sequence_type' else 'optional'}({inner})"
+    return None
+
+
+def check_types(site: Site, goal: Signature, *, infer: bool) -> None:
+    """Refuse a type that only other versions take. Without `infer`, only stated types count."""
+    groups: dict[str | None, str] = {}
+    for side, position, name, found in _types(site, infer):
+        port = _port(goal, side, position)
+        if not found or not port:
+            continue
+        if found not in port.types:
+            ports = ((s.since, _port(s, side, position)) for s in history(goal.op))
+            if since := [since for since, other in ports if other and found in other.types]:
+                raise Refusal(
+                    f"{goal.op} has no {found} there, which {name!r} is. "
+                    f"Choose opset {since[0]}, or cast the tensor."
+                )
+        elif infer and port.type_group and groups.setdefault(port.type_group, found) != found:
+            raise Refusal(
+                f"{goal.op} cannot mix {groups[port.type_group]} and {found} there. "
+                f"Choose a later opset, or cast {name!r}."
+            )
+
+
+def _port(signature: Signature, side: str, position: int) -> Port | None:
+    ports = signature.inputs if side == "input" else signature.outputs
+    return ports[min(position, len(ports) - 1)] if ports else None
+
+
+def _types(site: Site, infer: bool) -> Iterator[tuple[str, int, str, str | None]]:
+    scope = site.scope
+    for position, name in enumerate(site.node.input):
+        if name:
+            found = spelled(scope.stated_type(name)) or (spelled(scope.type(name)) if infer else None)
+            yield "input", position, name, found
+    if infer and (chosen := _chosen_type(site)):
+        yield "output", 0, site.output(0), spelled(helper.make_tensor_type_proto(chosen, None))
+
+
+def _chosen_type(site: Site) -> int | None:
+    """The output type, where an attribute chooses it."""
+    if site.node.op_type in ("Constant", "ConstantOfShape"):
+        return site.get("value", TensorProto()).data_type
+    return (
+        None
+        if site.node.op_type == "SequenceEmpty"
+        else site.get("to") or site.get("dtype") or site.get("output_dtype")
+    )

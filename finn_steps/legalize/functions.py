@@ -1,0 +1,123 @@
+"""Local functions. A body is converted for each kind of call, since rules need its types and attributes.
+
+Calls whose bodies come out the same go on sharing one function. The others get a numbered copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TypeProto
+
+from finn_steps.graph.index import FreshNames
+from finn_steps.graph.nodes import STANDARD_DOMAINS
+from finn_steps.graph.structure import function_graph
+from finn_steps.legalize.report import Refusal, Report
+from finn_steps.legalize.scope import Scope
+
+MAX_DEPTH = 48
+MAX_BODIES = 100_000
+
+Key = tuple[str, str, str]
+
+
+def bound(node: NodeProto, arguments: Mapping[str, AttributeProto] | None) -> NodeProto:
+    """The node, or a copy in which the call's attributes stand for the references to them."""
+    if not any(attribute.ref_attr_name for attribute in node.attribute):
+        return node
+    if arguments is None:
+        raise Refusal("it refers to the attribute of a function call, but there is none.")
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    del copy.attribute[:]
+    for attribute in node.attribute:
+        if value := arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
+            copy.attribute.append(value)
+            copy.attribute[-1].name = attribute.name
+    return copy
+
+
+def _key(item: Any, name: str) -> Key:
+    return item.domain, name, getattr(item, "overload", "")
+
+
+class Functions:
+    def __init__(
+        self, model: ModelProto, declared: int, walk: Callable[[Scope, int], None], report: Report
+    ) -> None:
+        self._model = model
+        self._declared = declared
+        self._walk = walk
+        self._report = report
+        self._originals = {_key(function, function.name): function for function in model.functions}
+        self._fresh = FreshNames(function.name for function in model.functions)
+        self._variants: dict[Key, dict[bytes, FunctionProto]] = {key: {} for key in self._originals}
+        self._calls: dict[tuple, tuple[str, list[TypeProto]]] = {}
+        self._active: list[Key] = []
+
+    def call(self, node: NodeProto, resolved: NodeProto, scope: Scope) -> None:
+        """Point a call at the converted function. Other custom nodes stay as they are."""
+        key = _key(node, node.op_type)
+        if key not in self._originals:
+            return
+        types = [scope.type(name) for name in node.input]
+        values = [scope.tensor(name) for name in node.input]
+        facts = (*types, *values, *resolved.attribute)
+        kind = (key, *(fact and fact.SerializeToString() for fact in facts))
+        if kind not in self._calls:
+            function = self._originals[key]
+            body = self._body(function, scope.target)
+            body.arguments = {a.name: a for a in (*function.attribute_proto, *resolved.attribute)}
+            body.stated.update((n, t) for n, t in zip(function.input, types) if t.WhichOneof("value"))
+            body.stored.update((name, value) for name, value in zip(function.input, values) if value)
+            self._calls[kind] = self._convert(key, body), [body.type(name) for name in function.output]
+        name, results = self._calls[kind]
+        if name != node.op_type:
+            self._report.changes.append(f"A call of function {node.op_type!r} now uses its copy {name!r}.")
+            node.op_type = name
+        for output, result in zip(node.output, results):
+            if result.WhichOneof("value"):
+                scope.stated.setdefault(output, result)
+
+    def finish(self, target: int) -> None:
+        """Convert the functions that nothing calls, as far as that can be done, and write all back."""
+        report = self._report
+        for key, function in self._originals.items():
+            if not self._variants[key]:
+                refusals, faults = len(report.refusals), len(report.faults)
+                self._convert(key, self._body(function, target))
+                if len(report.refusals) > refusals:
+                    del report.refusals[refusals:], report.faults[faults:]
+                    self._variants[key].clear()
+                    report.changes.append(f"Dropped function {function.name!r}, which nothing calls.")
+        count = len(self._model.functions)
+        self._model.functions.extend(f for variants in self._variants.values() for f in variants.values())
+        del self._model.functions[:count]
+
+    def _body(self, function: FunctionProto, target: int) -> Scope:
+        body = Scope(function_graph(function), target)
+        body.is_function = True
+        return body
+
+    def _convert(self, key: Key, body: Scope) -> str:
+        """Returns the name of the function that has this body."""
+        if key in self._active or len(self._active) >= MAX_DEPTH or len(self._calls) >= MAX_BODIES:
+            raise Refusal(
+                f"its function calls itself, or calls nest deeper than {MAX_DEPTH} or number more than "
+                f"{MAX_BODIES}. Export the model without functions."
+            )
+        original, variants = self._originals[key], self._variants[key]
+        opsets = [o.version for o in original.opset_import if o.domain in STANDARD_DOMAINS]
+        self._active.append(key)
+        self._walk(body, max(opsets, default=self._declared))
+        self._active.pop()
+        function = FunctionProto()
+        function.CopyFrom(original)
+        del function.node[:]
+        function.node.extend(body.graph.node)
+        content = function.SerializeToString()
+        if content not in variants:
+            function.name = self._fresh(original.name) if variants else original.name
+            variants[content] = function
+        return variants[content].name

@@ -1,0 +1,103 @@
+"""Each operator's versions, read from `onnx.defs` when the operator is first met."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from onnx import AttributeProto, defs, helper
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = defs.onnx_opset_version()
+RENAMED = {"Upsample": "Resize", "Scatter": "ScatterElements"}
+# Attributes that became inputs of another name. All others kept theirs.
+INPUT_NAMES = {"value": "constant_value", "k": "K"}
+
+_OPTION = defs.OpSchema.FormalParameterOption
+
+
+def plain_value(attribute: AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+@dataclass(frozen=True)
+class Attribute:
+    kind: int
+    required: bool
+    default: Any
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    required: bool
+    types: frozenset[str]
+    type_group: str | None  # the ports of one group have one type
+
+
+class Signature:
+    """One version of one operator."""
+
+    def __init__(self, schema: defs.OpSchema) -> None:
+        self.schema = schema
+        self.op: str = schema.name
+        self.since: int = schema.since_version
+        self.deprecated: bool = schema.deprecated
+        self.input_counts = range(schema.min_input, schema.max_input + 1)
+        self.output_counts = range(schema.min_output, schema.max_output + 1)
+
+    @cached_property
+    def attributes(self) -> dict[str, Attribute]:
+        defaults = ((name, a, a.default_value) for name, a in self.schema.attributes.items())
+        return {
+            name: Attribute(int(a.type), a.required, plain_value(default) if default.type else None)
+            for name, a, default in defaults
+        }
+
+    @cached_property
+    def inputs(self) -> list[Port]:
+        return [_port(parameter) for parameter in self.schema.inputs]
+
+    @cached_property
+    def outputs(self) -> list[Port]:
+        return [_port(parameter) for parameter in self.schema.outputs]
+
+    def position_of(self, attribute: str) -> int | None:
+        """The input that carries what other versions call `attribute`."""
+        name = INPUT_NAMES.get(attribute, attribute)
+        return next((i for i, port in enumerate(self.inputs) if port.name == name), None)
+
+
+def _port(parameter: Any) -> Port:
+    group = parameter.type_str if parameter.is_homogeneous else None
+    return Port(parameter.name, parameter.option == _OPTION.Single, frozenset(parameter.types), group)
+
+
+@cache
+def history(op: str) -> tuple[Signature, ...]:
+    """The operator's versions from opset 7 on, oldest first, across a change of name."""
+    new = RENAMED.get(op, op)
+    former = [s for old, name in RENAMED.items() if name == new for s in _versions(old) if not s.deprecated]
+    return (*former, *_versions(new))
+
+
+@cache
+def _versions(op: str) -> list[Signature]:
+    found: list[Signature] = []
+    opset = NEWEST_OPSET
+    while opset >= OLDEST_OPSET:
+        try:
+            found.insert(0, Signature(defs.get_schema(op, opset)))
+        except defs.SchemaError:
+            break
+        opset = found[0].since - 1
+    return found
+
+
+@cache
+def in_force(op: str, opset: int) -> Signature | None:
+    """What stands for the operator at this opset, maybe under another name."""
+    found = next((s for s in reversed(history(op)) if s.since <= opset), None)
+    return None if found is None or found.deprecated else found

@@ -1,0 +1,107 @@
+"""One pass over a model's nodes, into its subgraphs and the functions that it calls."""
+
+from contextlib import suppress
+
+from onnx import GraphProto, ModelProto, NodeProto
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.graph.annotations import origin
+from finn_steps.graph.nodes import STANDARD_DOMAINS, label, subgraphs
+from finn_steps.graph.order import sorted_nodes
+from finn_steps.graph.structure import nested_nodes
+from finn_steps.legalize.convert import convert
+from finn_steps.legalize.forms import read
+from finn_steps.legalize.functions import Functions, bound
+from finn_steps.legalize.preferences import Preferences
+from finn_steps.legalize.report import Fault, Refusal, Report
+from finn_steps.legalize.scope import Scope
+from finn_steps.legalize.signatures import history
+from finn_steps.legalize.site import Site
+
+
+class Walk:
+    """Converts a model in place. A refusal is recorded and the walk goes on, so one run finds them all."""
+
+    def __init__(self, model: ModelProto, declared: int, target: int, preferences: Preferences) -> None:
+        self.model = model
+        self.declared = declared
+        self.target = target
+        self.preferences = preferences
+        self.report = Report()
+        self.functions = Functions(model, declared, self.graph, self.report)
+
+    def run(self) -> Report:
+        self.graph(Scope(self.model.graph, self.target), self.declared)
+        self.functions.finish(self.target)
+        return self.report
+
+    def graph(self, scope: Scope, opset: int) -> None:
+        for node in self._in_order(scope.graph):
+            self._visit(node, scope, opset)
+        scope.finish()
+
+    def _in_order(self, graph: GraphProto) -> list[NodeProto]:
+        nodes = list(graph.node)
+        unwritten = {name for node in nodes for name in node.output if name}
+        for node in nodes:
+            if any(not unwritten.isdisjoint(inner.input) for inner in nested_nodes([node])) or any(
+                output.name in unwritten for inner in subgraphs(node) for output in inner.output
+            ):
+                break
+            unwritten.difference_update(node.output)
+        else:
+            return nodes
+        with suppress(FinnStepsError):  # a listing of faults goes on past a cycle
+            ordered = sorted_nodes(graph, {name for node in nested_nodes(nodes) for name in node.input})
+            if any(a is not b for a, b in zip(ordered, nodes)):
+                self.report.changes.append(f"Sorted the nodes of graph {graph.name!r}.")
+            return ordered
+        return nodes
+
+    def _visit(self, node: NodeProto, scope: Scope, opset: int) -> None:
+        for inner in subgraphs(node):
+            self.graph(Scope(inner, self.target, scope), opset)
+        subject, name = label(node), origin(node)
+        site, source = Site(node, scope, self._place), None
+        try:
+            site.node = bound(node, scope.arguments)
+            if node.domain not in STANDARD_DOMAINS:
+                self.functions.call(node, site.node, scope)
+            else:
+                if node.domain:
+                    site.node.domain = ""
+                    site.edits.append("wrote its domain as ''")
+                source = read(site, opset)
+                convert(site, source, is_new=False)
+                self._prefer(site)
+            if not site.edits:
+                site.node = node  # keeps its references to a function's attributes
+            site.finish()
+        except Refusal as refusal:
+            verdict = f"cannot be written at opset {self.target}" if source else "cannot be read"
+            self.report.refusals.append(f"{subject} {verdict}: {refusal}")
+            if not source or not site.faults:
+                self.report.faults.append(Fault(name, self.report.refusals[-1], repairable=False))
+                site.faults.clear()
+            scope.append(node)
+        if site.faults:
+            subject += " " + " and ".join(site.faults)
+            self.report.faults.append(Fault(name, f"{subject}.", repairable=True))
+        if site.edits:
+            self.report.changes.append(f"{subject}: {', '.join(site.edits)}.")
+
+    def _prefer(self, site: Site) -> None:
+        if not site.replaced and (preference := self.preferences.get(site.node.op_type)):
+            preference(site)
+
+    def _place(self, node: NodeProto, scope: Scope, opset: int) -> None:
+        """Convert and append a node that a rule made."""
+        for inner in subgraphs(node):
+            self.graph(Scope(inner, self.target, scope), opset)
+        site, op = Site(node, scope, self._place), node.op_type
+        try:
+            convert(site, read(site, max(opset, history(op)[0].since)), is_new=True)
+            self._prefer(site)
+            site.finish()
+        except Refusal as refusal:
+            raise Refusal(f"it would need {op}, but {refusal}") from None
