@@ -13,11 +13,9 @@ from finn_steps import fold, hls, host, lower
 from finn_steps.boundary import adapt_io
 from finn_steps.build_step import BuildStep
 from finn_steps.graph.index import ports
-from finn_steps.legalize import legalize
+from finn_steps.legalize import DEFAULT_OPSET, legalize_for_build
 from finn_steps.shapes import fix_shapes, shapes_for_build
 from finn_steps.shapes.samples import samples_by_input
-
-FINN_OPSET = 19
 
 
 def _wrap(model: ModelProto) -> ModelWrapper:
@@ -36,9 +34,9 @@ def _samples(model: ModelWrapper, cfg: Any) -> lower.Samples:
 
 
 @BuildStep
-def step_legalize_opset(model: ModelWrapper, cfg: Any, *, opset: int = FINN_OPSET) -> ModelWrapper:
+def step_legalize_opset(model: ModelWrapper, cfg: Any, *, opset: int = DEFAULT_OPSET) -> ModelWrapper:
     """Make the model valid at one opset."""
-    return ModelWrapper(legalize(model.model, opset))
+    return _wrap(legalize_for_build(model.model, cfg, opset))
 
 
 @BuildStep

@@ -52,7 +52,7 @@ class Signature:
     def attributes(self) -> dict[str, Attribute]:
         defaults = ((name, a, a.default_value) for name, a in self.schema.attributes.items())
         return {
-            name: Attribute(int(a.type), a.required, plain_value(default) if default.type else None)
+            name: Attribute(a.type.value, a.required, plain_value(default) if default.type else None)
             for name, a, default in defaults
         }
 
