@@ -2,13 +2,14 @@
 
 import filecmp
 import math
+import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto, TensorProto
 
 from finn_steps.errors import FinnStepsError
@@ -42,7 +43,7 @@ def save_model(model: ModelProto, path: str | Path) -> None:
     """Write one file or, past protobuf's 2 GB, the weights to `NAME.data` beside it."""
     with replacing(path) as draft:
         if sum(stored_bytes(tensor) or 0 for tensor in tensors(model)) > INLINE_LIMIT:
-            model = _with_external_data(model, Path(path).resolve())
+            model = _with_external_data(model, Path(os.path.realpath(path)))
         draft.write_bytes(model.SerializeToString())
 
 
@@ -71,7 +72,7 @@ def check_output_path(output: str | Path, inputs: Iterable[str | Path], *, overw
 def replacing(path: str | Path) -> Iterator[Path]:
     """A draft to write to. It takes the place of `path` only if the block ends well."""
     with _reported(f"Cannot write {path}"):
-        target = Path(path).resolve()
+        target = Path(os.path.realpath(path))
         if Path(path).exists() and not target.is_file():
             raise FinnStepsError(f"Cannot write {path}: it is a folder or a device. Name a file.")
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -95,8 +96,8 @@ def _draft(folder: Path) -> Iterator[Path]:
 def _reported(failure: str) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        raise FinnStepsError(f"{failure}: {error.strerror or error}.") from None
+    except (OSError, EncodeError) as error:
+        raise FinnStepsError(f"{failure}: {getattr(error, 'strerror', None) or error}.") from None
 
 
 def _parse(path: Path) -> ModelProto:

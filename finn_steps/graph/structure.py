@@ -85,9 +85,11 @@ def check_graph(graph: GraphProto, outer: Iterable[str] = ()) -> None:
     """The same for one graph and its subgraphs. `outer` names what it may capture."""
     known = given_names(graph)
     for node in sorted_nodes(graph, outer):
+        if bytes in map(
+            type, (node.name, node.op_type, node.domain, node.doc_string, *node.input, *node.output)
+        ):
+            raise FinnStepsError(f"{label(node)} has a name that is not UTF-8. {_REPAIR}")
         for name in filter(None, node.output):
-            if not isinstance(name, str):
-                raise FinnStepsError(f"The tensor name {name!r} is not UTF-8. {_REPAIR}")
             if name in known:
                 raise FinnStepsError(f"{label(node)} writes {name!r}, which already has a source. {_REPAIR}")
             known.add(name)

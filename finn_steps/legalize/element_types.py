@@ -55,6 +55,8 @@ def _types(site: Site, infer: bool) -> Iterator[tuple[str, int, str, str | None]
         if name:
             found = spelled(scope.stated_type(name)) or (spelled(scope.type(name)) if infer else None)
             yield "input", position, name, found
+    for position, name in enumerate(site.node.output if infer else ()):
+        yield "output", position, name, spelled(scope.stated_type(name))
     if infer and (chosen := _chosen_type(site)):
         yield "output", 0, site.output(0), spelled(helper.make_tensor_type_proto(chosen, None))
 

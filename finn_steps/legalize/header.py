@@ -68,7 +68,9 @@ def _write_imports(body: ModelProto | FunctionProto, versions: dict[str, int], r
         where = "" if isinstance(body, ModelProto) else f" in function {body.name!r}"
         report.repaired(f"does not declare the domain {entry.domain!r}{where}", "declared it")
     if [(o.domain, o.version) for o in body.opset_import] != [(o.domain, o.version) for o in imports]:
-        if len(declared) > len(set(declared)):
+        if isinstance(body, FunctionProto):
+            report.changes.append(f"Function {body.name!r} now imports the model's opsets.")
+        elif len(declared) > len(set(declared)):
             report.changes.append("Merged repeated opset imports.")
         del body.opset_import[:]
         body.opset_import.extend(imports)

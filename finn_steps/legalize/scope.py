@@ -34,6 +34,11 @@ FOLD_DEPTH = 24
 FOLDABLE = {"Identity", "Cast", "Neg", "Add", "Sub", "Mul", "Unsqueeze", "Squeeze", "Reshape", "Transpose"}
 FOLDABLE |= {"Concat", "Slice", "Gather", "ConstantOfShape"}
 QUANTIZERS = {"Quant", "IntQuant", "FloatQuant", "BipolarQuant", "Trunc", "MultiThreshold"}
+CONSTANT_TYPES: dict[int, type] = {
+    **dict.fromkeys((AttributeProto.INT, AttributeProto.INTS), np.int64),
+    **dict.fromkeys((AttributeProto.FLOAT, AttributeProto.FLOATS), np.float32),
+    **dict.fromkeys((AttributeProto.STRING, AttributeProto.STRINGS), object),
+}
 
 Shape = tuple[int | None, ...]
 
@@ -43,9 +48,9 @@ def constant_tensor(node: NodeProto) -> TensorProto | None:
     if len(node.attribute) != 1 or node.attribute[0].ref_attr_name:
         return None
     attribute = node.attribute[0]
-    if attribute.name == "value":
+    if attribute.type == AttributeProto.TENSOR:
         return attribute.t
-    dtype = {"int": np.int64, "float": np.float32, "string": object}.get(attribute.name[6:].rstrip("s"))
+    dtype = CONSTANT_TYPES.get(attribute.type)
     return numpy_helper.from_array(np.array(plain_value(attribute), dtype)) if dtype else None
 
 

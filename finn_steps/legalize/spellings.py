@@ -9,7 +9,7 @@ import math
 import numpy as np
 from onnx import FunctionProto, GraphProto, TensorProto
 
-from finn_steps.graph.nodes import subgraphs
+from finn_steps.graph.nodes import attributes, subgraphs
 from finn_steps.graph.structure import function_graph
 from finn_steps.legalize.functions import bound
 from finn_steps.legalize.moves import stay
@@ -84,6 +84,9 @@ def spell_out(site: Site, source: Signature) -> None:
     for node in body.node:
         if site.output(0) in node.output:
             node.name = site.node.name
+        if node.op_type == "Cast" and attributes(node)["to"] == site.scope.elem_type(node.input[0]):
+            node.op_type = "Identity"  # onnxruntime fails to load a Cast from float16 to float16
+            del node.attribute[:]
         site.place(node, opset)
 
 

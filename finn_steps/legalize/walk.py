@@ -10,13 +10,16 @@ from finn_steps.graph.nodes import STANDARD_DOMAINS, label, subgraphs
 from finn_steps.graph.order import sorted_nodes
 from finn_steps.graph.structure import nested_nodes
 from finn_steps.legalize.convert import convert
-from finn_steps.legalize.forms import read
+from finn_steps.legalize.forms import EXPORT_AGAIN, read
 from finn_steps.legalize.functions import Functions, bound
 from finn_steps.legalize.preferences import Preferences
 from finn_steps.legalize.report import Fault, Refusal, Report
 from finn_steps.legalize.scope import Scope
 from finn_steps.legalize.signatures import history
 from finn_steps.legalize.site import Site
+
+# How numpy and onnx answer a rule that meets, say, three strides for two axes.
+MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError)
 
 
 class Walk:
@@ -77,7 +80,10 @@ class Walk:
             if not site.edits:
                 site.node = node  # keeps its references to a function's attributes
             site.finish()
-        except Refusal as refusal:
+        except (Refusal, *MALFORMED) as error:
+            refusal = (
+                error if isinstance(error, Refusal) else f"its values are malformed ({error}). {EXPORT_AGAIN}"
+            )
             verdict = f"cannot be written at opset {self.target}" if source else "cannot be read"
             self.report.refusals.append(f"{subject} {verdict}: {refusal}")
             if not source or not site.faults:

@@ -27,6 +27,7 @@ _ROWS: list[tuple[str, int, Rule | None, Rule | None]] = [
     ),
     ("Hardmax LogSoftmax Softmax " + " ".join(axes.REDUCTIONS), 11, None, axes.from_the_front),
     ("Gather ScatterElements", 11, None, axes.indices_from_the_front),
+    ("Clip", 11, None, numbers.clip_in_order),
     ("Gemm", 11, None, numbers.gemm_with_bias),
     ("Resize", 11, sampling.resize_up, sampling.resize_down),
     ("Scan", 11, None, control.scan_axes_from_the_front),
@@ -50,6 +51,7 @@ _ROWS: list[tuple[str, int, Rule | None, Rule | None]] = [
     ("GridSample", 20, sampling.grid_sample_up, sampling.grid_sample_down),
     ("GroupNormalization", 21, normalization.group_norm_up, normalization.group_norm),
     ("QuantizeLinear", 21, None, numbers.type_by_zero_point),
+    ("AveragePool LpPool MaxPool", 22, None, sampling.pool_without_empty_window),
     ("DequantizeLinear QuantizeLinear", 23, None, numbers.type_by_scale),
 ]
 UP = {(op, opset): up for ops, opset, up, _ in _ROWS for op in ops.split() if up}

@@ -37,6 +37,13 @@ def constant_as_tensor(site: Site) -> None:
         site.set("value", tensor)
 
 
+def clip_in_order(site: Site) -> None:
+    """Crossed bounds give the upper one. The older Clip does not take them."""
+    low, high = site.constant(1), site.constant(2)
+    if low is not None and high is not None and low.max() > high.min():
+        site.set_input(1, high)
+
+
 def gemm_with_bias(site: Site) -> None:
     if not site.input(2):
         site.set_input(2, site.like([0]), "added a bias of zero")

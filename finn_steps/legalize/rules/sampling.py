@@ -1,4 +1,4 @@
-"""Resize, RoiAlign and GridSample."""
+"""Resize, RoiAlign, GridSample and pooling."""
 
 import numpy as np
 
@@ -115,3 +115,26 @@ def grid_sample_down(site: Site) -> None:
         raise Refusal("the older GridSample samples only images of rank 4. Choose opset 20 or later.")
     mode = site.get("mode", "linear")
     site.set("mode", next((old for old, new in GRID_MODES.items() if new == mode), mode))
+
+
+def pool_without_empty_window(site: Site) -> None:
+    """Since opset 22, `ceil_mode` adds no window that starts past the input. Runtimes never did add it, but
+    the older shape inference counts it, so say the same without it."""
+    if not site.get("ceil_mode") or site.get("auto_pad", "NOTSET") != "NOTSET":
+        return
+    lengths, kernel = (site.shape() or ())[2:], np.array(site.get("kernel_shape"))
+    pads, strides, dilations = (site.get(*a) for a in (("pads", [0]), ("strides", 1), ("dilations", 1)))
+    if len(lengths) != len(kernel) or not all(lengths) or np.any(np.array(strides) < 1):
+        return
+    before, after = np.broadcast_to(pads, 2 * len(kernel)).reshape(2, -1)
+    end = before + np.array(lengths)
+    whole, rest = np.divmod(end + after - (kernel - 1) * dilations - 1, strides)
+    empty = (rest > 0) & ((whole + 1) * strides >= end)
+    if not empty.any():
+        return
+    if (empty | (rest == 0)).all():
+        site.drop("ceil_mode")
+    elif (after >= rest * empty).all():
+        site.set("pads", [*before.tolist(), *(after - rest * empty).tolist()])
+    else:
+        raise Refusal("its ceil_mode would add an empty window. Choose opset 22 or later.")
