@@ -19,7 +19,10 @@ def parse(opset, text, functions=""):
     if opset > NEWEST:
         pytest.skip(f"needs opset {opset}")
     imports = f'"" : {opset}' + (', "local" : 1' if functions else "")
-    return onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{imports}]> g {text} {functions}")
+    model = onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{imports}]> g {text} {functions}")
+    for node in model.graph.node:  # older parsers cannot leave out a first input, so `_` stands for that
+        node.input[:] = ["" if name == "_" else name for name in node.input]
+    return model
 
 
 def random_feed(model, seed=0):
