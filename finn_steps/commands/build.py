@@ -6,44 +6,104 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from finn_steps import hls, steps
+from finn_steps.commands.build_options import add_arguments, checked_target, clock_ns
+from finn_steps.commands.build_samples import checked_samples
+from finn_steps.errors import BuildError, FinnStepsError
 from finn_steps.graph.files import load_model
-from finn_steps.host import builder
-from finn_steps.host.boards import Target, find_board
+from finn_steps.host import builder, output_dir, tools
 from finn_steps.recipe import transformer_steps
+from finn_steps.report.facts import Build
+from finn_steps.report.page import PAGE
+from finn_steps.report.summary import summary
+from finn_steps.shapes.arguments import parse_pins, pin_files
+from finn_steps.verify import verified
 
-DEFAULT_PART = "xcu55c-fsvh2892-2L-e"
+__all__ = ["add_arguments", "run"]
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path)
-    parser.add_argument("-o", "--output", type=Path, required=True)
-    parser.add_argument("--input", type=Path)
-    parser.add_argument("--expected", type=Path)
-    parser.add_argument("--part", default=DEFAULT_PART)
-    parser.add_argument("--board")
-    parser.add_argument("--clock-ns", type=float, default=10.0)
-    parser.add_argument("--target-fps", type=int)
+MOST_FINDINGS = 5
 
 
 def run(args: argparse.Namespace) -> int:
-    load_model(args.model)
-    console = sys.stdout
+    model = load_model(args.model)
+    target = checked_target(args)
+    shapes, values = parse_pins(model, args)
+    samples = checked_samples(model, args, shapes, values)
+    del model  # the builder loads its own
+    inputs = filter(None, (args.model, args.input, args.expected, args.io_spec, *pin_files(args)))
+    output_dir.clear_earlier_build(args.output, map(Path, inputs), keep=filter(None, [args.folding]))
 
-    @contextlib.contextmanager
-    def progress(name: str, number: int, count: int) -> Iterator[None]:
-        start = time.monotonic()
-        yield
-        print(f"[{number}/{count}] {name} {time.monotonic() - start:.1f} s", file=console)
-
+    device = f"{target.board} ({target.part})" if target.board else target.part
+    print(f"Building {args.model} for {device} at {1000 / clock_ns(args):.4g} MHz.")
+    print(samples.description, flush=True)
+    recipe = transformer_steps(
+        shapes=shapes or None,
+        values=values or None,
+        io_spec=args.io_spec,
+        cppsim=args.cppsim,
+        bitfile=args.bitfile,
+    )
     cfg = builder.build_config(
-        args.output,
-        find_board(args.board) if args.board else Target(args.part),
-        steps=transformer_steps(),
-        synth_clk_period_ns=args.clock_ns,
+        args.output.absolute(),
+        target,
+        bitfile=args.bitfile,
+        steps=verified(recipe),
+        synth_clk_period_ns=clock_ns(args),
         target_fps=args.target_fps,
-        verify_input_npy=str(args.input or ""),
+        folding_config_file=args.folding,
+        mvau_wwidth_max=int(args.mvau_wwidth_max),
+        verify_input_npy=str(samples.saved_in(args.output) or args.input),
         verify_expected_output_npy=str(args.expected or ""),
     )
-    builder.run_build(args.model, cfg, progress)
+    if args.bitfile:
+        tools.prepare_synthesis()
+    with output_dir.generated_code_in(args.output):
+        _build(args, cfg)
+    _print_summary(args)
     return 0
+
+
+def _build(args: argparse.Namespace, cfg: Any) -> None:
+    console, started = sys.stdout, ["the builder"]
+
+    @contextlib.contextmanager
+    def progress(step: str, number: int, count: int) -> Iterator[None]:
+        started.append(step)
+        print(f"[{number:{len(str(count))}}/{count}] {step:34}", end="", file=console, flush=True)
+        start, outcome = time.monotonic(), "stopped"
+        try:
+            yield
+            outcome = f"{time.monotonic() - start:6.1f} s"
+        finally:
+            print(outcome, file=console, flush=True)
+
+    try:
+        builder.run_build(args.model, cfg, progress)
+    except Exception as error:
+        raise _explained(error, started[-1], args.output) from error
+
+
+def _explained(error: Exception, step: str, folder: Path) -> FinnStepsError:
+    """The error with its step, what the logs add to it, and where to look."""
+    ours = isinstance(error, FinnStepsError)
+    if isinstance(error, FinnStepsError) and not isinstance(error, BuildError):
+        return FinnStepsError(str(error))
+    message = str(error) if ours else f"{type(error).__name__}: {error}"
+    lines = [message if step in message else f"{step} failed. {message}"]
+    log = folder / builder.LOG_FILE
+    # Our own steps say all that there is to say.
+    if log.is_file() and not (ours and hasattr(steps, step)):
+        news = [found for found in hls.explain(log) if found.cause or not found.tool.startswith("FINN")]
+        lines += map(str, news[:MOST_FINDINGS])
+    places = (("Report", folder / PAGE), ("Log", log))
+    return BuildError("\n".join([*lines, *(f"{title}: {path}" for title, path in places if path.is_file())]))
+
+
+def _print_summary(args: argparse.Namespace) -> None:
+    lines = summary(Build(args.output))
+    if products := ", ".join(map(str, output_dir.synthesis_products(args.output))):
+        lines["Products" if args.bitfile else "Not rebuilt"] = products
+    lines["Report"] = str(args.output / PAGE)
+    print("", *(f"{title:14}{text}" for title, text in lines.items()), sep="\n")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from finn_steps.errors import FinnStepsError
-from finn_steps.host.setup import prepare_finn, remove_if_empty
+from finn_steps.host.setup import SCRATCH_PREFIX, prepare_finn, remove_if_empty
 
 # What a build writes and a later one might not overwrite. Nothing else is ever removed.
 BUILD_FILES = (
@@ -34,7 +34,7 @@ BUILD_FILES = (
 )
 # These took hours, so they stay until a build replaces them.
 SYNTHESIS_PRODUCTS = ("stitched_ip", "bitfile", "driver", "deploy")
-GENERATED_CODE = "generated"
+GENERATED_CODE = "generated_code"
 
 
 def clear_earlier_build(folder: Path, inputs: Iterable[Path], keep: Iterable[Path] = ()) -> None:
@@ -64,14 +64,20 @@ def synthesis_products(folder: Path) -> list[Path]:
 @contextlib.contextmanager
 def generated_code_in(folder: Path) -> Iterator[None]:
     """Keep generated code and the tools' logs with the build, unless the user chose a place for them."""
-    generated = folder.absolute() / GENERATED_CODE
+    prepare_finn()
+    from finn.util.settings import get_settings
+
+    generated, scratch = folder.absolute() / GENERATED_CODE, get_settings().finn_build_dir
     # FINN writes this path unquoted into shell and Tcl scripts.
-    if os.environ.get("FINN_BUILD_DIR") or not re.fullmatch(r"[\w./+-]+", str(generated), re.ASCII):
+    if not scratch.name.startswith(SCRATCH_PREFIX) or not re.fullmatch(
+        r"[\w./+-]+", str(generated), re.ASCII
+    ):
         yield
         return
-    os.environ["FINN_BUILD_DIR"] = str(generated)
+    generated.mkdir(exist_ok=True)
+    get_settings().finn_build_dir = os.environ["FINN_BUILD_DIR"] = str(generated)
     try:
-        prepare_finn()
         yield
     finally:
+        get_settings().finn_build_dir = os.environ["FINN_BUILD_DIR"] = str(scratch)
         remove_if_empty(generated)

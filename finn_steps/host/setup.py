@@ -14,6 +14,7 @@ from typing import Any
 from finn_steps.errors import FinnStepsError
 
 INSTALL_FINN_PLUS = 'pip install "finn-steps[finn-plus]" (Python 3.11 or later)'
+SCRATCH_PREFIX = "finn_steps_scratch_"
 
 
 def has_module(name: str) -> bool:
@@ -63,7 +64,7 @@ def prepare_finn() -> None:
 
 def _provide_build_directory() -> None:
     if not (chosen := os.environ.get("FINN_BUILD_DIR")):
-        chosen = tempfile.mkdtemp(prefix="finn_steps_")
+        chosen = tempfile.mkdtemp(prefix=SCRATCH_PREFIX)
         atexit.register(remove_if_empty, Path(chosen))
     try:
         Path(chosen).mkdir(parents=True, exist_ok=True)

@@ -36,7 +36,7 @@ def write_page(output_dir: str | Path, model: ModelProto | None) -> Path:
     body = [
         tag("h1", f"Build {name}", tag("span", verdict, class_=f"status {status}")),
         tag("p", _overview(build), class_="note"),
-        build.failure and tag("p", _remark(build.failure), class_="alert fail"),
+        build.failure and tag("p", build.failure.get("message"), class_="alert fail"),
         *(tag("p", warning, class_="alert") for warning in summary.warnings(build)),
         _figures(build),
         _section("Dataflow graph", diagram(build) if build.layers else []),
@@ -79,9 +79,13 @@ def _figures(build: Build) -> Markup | None:
 
 
 def _remark(step: dict[str, Any]) -> str:
-    if step["status"] == "ties":
-        return summary.count(step.get("ties") or 0, "rounding tie")
-    return step.get("message") or step.get("reason") or ""
+    """Ties are counted from the start of the build."""
+    if step["status"] == "fail":
+        return " ".join(
+            filter(None, (step.get("node"), step.get("exported_node") and f"({step['exported_node']})"))
+        )
+    ties = step.get("ties") and f"{summary.count(step['ties'], 'rounding tie')} so far"
+    return "; ".join(filter(None, (ties, step.get("reason"))))
 
 
 def _steps(build: Build) -> list[Markup]:
@@ -90,7 +94,7 @@ def _steps(build: Build) -> list[Markup]:
             tag("td", step["step"], class_="tight"),
             tag("td", _status(step["status"])),
             *(_seconds(step.get(key)) for key in ("seconds", "check_seconds")),
-            tag("td", step.get("node") if step["status"] == "fail" else _remark(step), class_="faint"),
+            tag("td", _remark(step), class_="faint"),
         )
         for step in build.steps
     ]

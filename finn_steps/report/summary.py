@@ -45,7 +45,8 @@ def verification(build: Build) -> str:
     if not checked:
         return "no step was checked"
     samples = count(max(step.get("samples") or 0 for step in checked), "sample")
-    text = f"{len(checked)} of {count(len(build.steps), 'step')} agree with the reference on {samples}"
+    reference = "expected outputs" if checked[-1].get("reference") == "expected" else "exported model"
+    text = f"{len(checked)} of {count(len(build.steps), 'step')} agree with the {reference} on {samples}"
     ties = max(step.get("ties") or 0 for step in checked)
     return f"{text}, apart from {count(ties, 'rounding tie')}" if ties else text
 

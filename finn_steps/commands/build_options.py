@@ -1,0 +1,104 @@
+"""The options of `finn-steps build`, and the checks on them that need no model."""
+
+import argparse
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from finn_steps import hls
+from finn_steps.errors import FinnStepsError
+from finn_steps.fold.folding_file import read_entries
+from finn_steps.host import tools
+from finn_steps.host.boards import Target, find_board
+from finn_steps.host.setup import INSTALL_FINN_PLUS, is_finn_plus
+from finn_steps.shapes.arguments import add_pin_arguments
+
+DEFAULT_PART = "xcu55c-fsvh2892-2L-e"
+DEFAULT_CLOCK_NS = 10.0
+DEFAULT_WWIDTH_MAX = 36
+PART = re.compile(r"x[acq][a-z0-9]{3,}[a-z0-9_-]*", re.IGNORECASE)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="the QONNX export")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the build directory")
+
+    add = parser.add_argument_group("verification").add_argument
+    add("--input", type=Path, metavar="FILE", help="samples, as .npy or .npz (default: drawn at random)")
+    add("--expected", type=Path, metavar="FILE", help="their outputs (default: the exported model's)")
+    add("--cppsim", action="store_true", help="also compile the generated C++ with g++ and run it")
+
+    hardware = parser.add_argument_group("hardware")
+    add = hardware.add_mutually_exclusive_group().add_argument
+    add("--part", help=f"the FPGA (default: {DEFAULT_PART})")
+    add("--board", help="a Zynq or Alveo board by FINN's name, such as ZCU104 or U55C")
+    add = hardware.add_mutually_exclusive_group().add_argument
+    add("--clock-ns", type=positive_number, metavar="NS", help=f"the period (default: {DEFAULT_CLOCK_NS:g})")
+    add("--clock-mhz", type=positive_number, metavar="MHZ", help="the clock as a frequency")
+    add = hardware.add_argument
+    add("--target-fps", "--fps", type=positive_number, metavar="N", help="default: the smallest design")
+    add("--folding", type=Path, metavar="FILE", help="a FINN folding file; the target fills in the rest")
+    add(
+        "--mvau-wwidth-max",
+        type=positive_number,
+        default=DEFAULT_WWIDTH_MAX,
+        metavar="BITS",
+        help="the widest weight word per PE (default: %(default)s)",
+    )
+    add(
+        "--bitfile", action="store_true", help="go on to a bitfile and driver; needs --board and Xilinx tools"
+    )
+
+    add_pin_arguments(parser)
+    parser.add_argument(
+        "--io-spec", type=Path, metavar="FILE", help="port types and layouts, as for adapt-io"
+    )
+
+
+def positive_number(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 1e-6 <= number <= 1e15:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above zero, such as 2500 or 2.5")
+    return int(number) if number.is_integer() else number
+
+
+def clock_ns(args: argparse.Namespace) -> float:
+    return 1000 / args.clock_mhz if args.clock_mhz else float(args.clock_ns or DEFAULT_CLOCK_NS)
+
+
+def checked_target(args: argparse.Namespace) -> Target:
+    """The device to build for. Whatever would stop the build hours later stops it here."""
+    if args.expected and not args.input:
+        raise FinnStepsError("--expected needs --input: the samples that those outputs belong to.")
+    if args.folding:
+        read_entries(args.folding)
+    if not is_finn_plus():
+        raise FinnStepsError(f"A transformer needs FINN+'s attention nodes. Install it: {INSTALL_FINN_PLUS}.")
+    if args.part is not None and not PART.fullmatch(args.part):
+        raise FinnStepsError(
+            f"{args.part!r} is not a part name such as {DEFAULT_PART}. To name a board, use --board."
+        )
+    # FINN tells device families by the name's lower-case beginning.
+    device, dash, rest = (args.part or DEFAULT_PART).partition("-")
+    target = Target(device.lower() + dash + rest) if args.board is None else find_board(args.board)
+    if args.cppsim:
+        _require("--cppsim", [tool for tool in hls.simulation_tools() if tool.required])
+    if args.bitfile:
+        _require("--bitfile", tools.tools_for_bitfile(target))
+        if not target.shell_flow:
+            raise FinnStepsError("--bitfile needs a shell around the design: name a Zynq or Alveo --board.")
+        libraries = [tool for tool in hls.simulation_tools() if not tool.required]
+        _require("--bitfile", [*libraries, *tools.dependencies_for_bitfile(target)])
+    return target
+
+
+def _require(option: str, needed: Sequence[hls.Tool | tools.XilinxTool]) -> None:
+    if missing := [f"{tool.name} ({tool.remedy})" for tool in needed if not tool.path]:
+        raise FinnStepsError(
+            f"{option} needs what this machine lacks: {'; '.join(missing)}. "
+            f"Without {option}, the build still verifies and estimates."
+        )
