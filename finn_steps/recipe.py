@@ -44,7 +44,9 @@ def transformer_steps(
         "step_specialize_layers",
         "step_transpose_decomposition",
         steps.step_fold_transformer,
-        *([steps.step_fix_elementwise_hls, steps.step_fix_attention_hls] if cppsim or bitfile else []),
+        # These write no code yet. They mark their nodes, so whatever generates code later gets it right.
+        steps.step_fix_elementwise_hls,
+        steps.step_fix_attention_hls,
         *([steps.step_simulate_cpp] if cppsim else []),
         "step_generate_estimate_reports",
         *(TO_BITFILE if bitfile else []),

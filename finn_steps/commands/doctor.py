@@ -58,7 +58,9 @@ DEFECTS = (
     ),
     Defect("attention nodes", "code generation crashes on constant masks", "list step_fix_attention_hls"),
     Defect(
-        "attention nodes", "a mask that arrives at run time has no port in the C++", "use a constant mask"
+        "attention nodes",
+        "a mask that arrives at run time has no port in the C++",
+        "list step_fix_attention_hls",
     ),
     Defect(
         "attention nodes",

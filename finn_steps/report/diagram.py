@@ -11,7 +11,7 @@ COLUMNS_PER_ROW = 10
 BOX_WIDTH, BOX_HEIGHT, GAP, MARGIN = 88, 34, 22, 26
 WIDTH = COLUMNS_PER_ROW * (BOX_WIDTH + GAP) - GAP + 2 * MARGIN
 ROW_PADDING = 8
-LABEL_LENGTH = 14
+LABEL_LENGTH, SQUEEZED_LENGTH = 12, 16
 MAX_NODES = 2000
 
 FAMILIES = {
@@ -96,8 +96,8 @@ def _box(layer: Layer, mark: str | None) -> Markup:
         "g",
         tag("title", "\n".join(filter(None, tooltip))),
         tag("rect", y=-BOX_HEIGHT // 2, width=BOX_WIDTH, height=BOX_HEIGHT, rx=5),
-        tag("text", _shortened(title), x=BOX_WIDTH // 2, y=-2 if detail else 4),
-        tag("text", _shortened(detail), x=BOX_WIDTH // 2, y=11, class_="detail"),
+        _label(title, -2 if detail else 4),
+        _label(detail, 11, "detail"),
         class_=f"node {_family(layer)} {mark or ''}".strip(),
         id=mark and "marked",
     )
@@ -109,6 +109,10 @@ def _family(layer: Layer) -> str:
     return next((family for family, kinds in FAMILIES.items() if layer.kind in kinds), "pointwise")
 
 
-def _shortened(text: str) -> str:
-    """Exported names are paths, whose end says most."""
-    return text if len(text) <= LABEL_LENGTH else "…" + text[1 - LABEL_LENGTH :]
+def _label(text: str, y: int, style: str | None = None) -> Markup:
+    """Long text is squeezed into the box. Longer text keeps its end, which says most in an exported name."""
+    text = text if len(text) <= SQUEEZED_LENGTH else "…" + text[1 - SQUEEZED_LENGTH :]
+    squeeze = (
+        {"textLength": BOX_WIDTH - 8, "lengthAdjust": "spacingAndGlyphs"} if len(text) > LABEL_LENGTH else {}
+    )
+    return tag("text", text, x=BOX_WIDTH // 2, y=y, class_=style, **squeeze)
