@@ -102,6 +102,9 @@ class _Compiler:
         annotated: set[str] = set()
         for source in nodes:
             node = _renamed(source, rename, opsets)
+            if quantized.awaits_bias(source, index):
+                declared.pop(source.output[0], None)
+                next(a for a in node.proto.attribute if a.name == "out_dtype").s = b"FLOAT32"
             try:
                 self._annotate(
                     [name for name in source.input if name not in annotated], declared, rename, node

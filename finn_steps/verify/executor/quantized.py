@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from onnx import helper
+from onnx import NodeProto, helper
 
+from finn_steps.graph.index import GraphIndex
+from finn_steps.graph.nodes import attributes
 from finn_steps.verify.executor import kernels, runtimes
 from finn_steps.verify.executor.emitter import Emitter, Rule
 
@@ -101,6 +103,23 @@ def _float_quant(n: Emitter) -> str:
     x = n.emit(kernels.minifloat, x, scale, mantissa, bias, rounding=rounding, rounds=True)
     x = n.emit(kernels.saturate, x, n.constant(np.minimum(largest, ceiling)), beyond=beyond)
     return n.emit(kernels.dequantize, x, scale, n.constant(0))
+
+
+def awaits_bias(node: NodeProto, index: GraphIndex) -> bool:
+    """Whether this is a MultiThreshold whose signed type will hold only once it absorbs the Add after it.
+
+    `step_qonnx_to_finn` writes signed quantizers so, and `step_streamline` joins the two.
+    """
+    if node.op_type != "MultiThreshold":
+        return False
+    attrs, readers = attributes(node), index.consumers[node.output[0]]
+    unshifted = attrs.get("out_dtype", "").startswith("INT") and not attrs.get("out_bias")
+    return (
+        unshifted
+        and len(readers) == 1
+        and readers[0].op_type == "Add"
+        and readers[0].input[1] in index.initializers
+    )
 
 
 def _multi_threshold(n: Emitter) -> str:
