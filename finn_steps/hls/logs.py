@@ -68,8 +68,8 @@ def explain(path: str | Path) -> list[Finding]:
             raise FinnStepsError(f"{path} holds no .log file. Name a log, or a build's output directory.")
         findings = [finding for log in logs for finding in _read(log)]
         folders = {Path(folder) for finding in findings for folder in NODE_FOLDER.findall(finding.message)}
-        more = {log for folder in folders for log in _logs_under(folder)} - set(logs)
-        findings += [finding for log in sorted(more) for finding in _read(log)]
+        more = [log for folder in sorted(folders) for log in _logs_under(folder) if log not in logs]
+        findings += [finding for log in more for finding in _read(log)]
     except OSError as error:
         raise FinnStepsError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
     return _distinct(findings)

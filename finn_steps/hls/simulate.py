@@ -27,9 +27,10 @@ from finn_steps.hls.ties import output_bounds
 from finn_steps.host import prepare_finn
 from finn_steps.host.codegen import HLS_DOMAIN, operator
 from finn_steps.host.overrides import mark_of
-from finn_steps.verify import draw_inputs, load_inputs
+from finn_steps.verify import draw_inputs
 from finn_steps.verify.executor import compile_model
 from finn_steps.verify.samples import Arrays, sample_count, take
+from finn_steps.verify.stages import Files, Stage
 
 DRAWN_SAMPLES = 8
 # Sums may be taken in another order. The share is of the sample's largest value.
@@ -84,24 +85,19 @@ def simulate_cpp(model: ModelWrapper, cfg: Any) -> ModelWrapper:
 
 def _samples(model: ModelWrapper, cfg: Any, output: Path) -> Arrays:
     """What reaches the partition from the verification input. Without one, seeded random values."""
-    path = getattr(cfg, "verify_input_npy", None)
-    if not path or (str(path) == "input.npy" and not Path(path).exists()):  # the host's default
+    if (files := Files.of(cfg)) is None:
         return draw_inputs(model.model, DRAWN_SAMPLES)
+    if not getattr(cfg, "save_intermediate_models", True):
+        raise FinnStepsError("step_simulate_cpp needs the parent graph. Set save_intermediate_models=True.")
     saved = output / "intermediate_models" / "dataflow_parent.onnx"
-    if not saved.is_file():
-        if not getattr(cfg, "save_intermediate_models", True):
-            raise FinnStepsError(
-                "step_simulate_cpp needs the parent graph. Set save_intermediate_models=True."
-            )
-        return load_inputs(model.model, path)
+    if not saved.is_file():  # the whole model is hardware
+        return files.feed(Stage.of(model.model))
     parent = load_model(saved)
+    feed = files.feed(Stage.of(model.model, parent))
     index = GraphIndex(parent.graph)
     partition = next(node for node in parent.graph.node if node.op_type == "StreamingDataflowPartition")
     entering = [name for name in partition.input if name not in index.initializers]
-    chunks = [
-        [tensors[name] for name in entering]
-        for _, tensors in _python_values(parent, load_inputs(parent, path), model)
-    ]
+    chunks = [[tensors[name] for name in entering] for _, tensors in _python_values(parent, feed, model)]
     return {port.name: np.concatenate(parts) for port, parts in zip(ports(model.graph), zip(*chunks))}
 
 
