@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from finn_steps.errors import FinnStepsError
-from finn_steps.graph.nodes import label, subgraphs
+from finn_steps.graph.nodes import label, reads, subgraphs
 from finn_steps.graph.order import sorted_nodes
 
 _TYPES_BY_WIDTH = {
@@ -66,6 +66,16 @@ def given_names(graph: GraphProto) -> set[str]:
     return {item.name for item in (*graph.input, *graph.initializer, *sparse)}
 
 
+def is_sorted(graph: GraphProto) -> bool:
+    """Whether no node reads what it or a later one writes."""
+    read: set[str] = set()
+    for node in graph.node:
+        read.update(reads(node))
+        if not read.isdisjoint(node.output):
+            return False
+    return True
+
+
 def check_structure(model: ModelProto) -> None:
     """Refuse cycles, dangling inputs and outputs, and tensors with two writers. Node order is free."""
     check_graph(model.graph)
@@ -94,8 +104,7 @@ def check_graph(graph: GraphProto, outer: Iterable[str] = ()) -> None:
                 raise FinnStepsError(f"{label(node)} writes {name!r}, which already has a source. {_REPAIR}")
             known.add(name)
         for inner in subgraphs(node):
-            # Sorting has already found a source for whatever the subgraph captures.
-            check_graph(inner, {name for n in nested_nodes(inner.node) for name in n.input} | _outputs(inner))
+            check_graph(inner, reads(node))  # sorting has found a source for all that it captures
     if missing := _outputs(graph) - known - set(outer):
         raise FinnStepsError(f"Nothing writes the output {min(missing)!r}. {_REPAIR}")
 

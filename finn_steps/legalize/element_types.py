@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator
 
-from onnx import TensorProto, TypeProto, helper
+from onnx import TensorProto, TypeProto
 
 from finn_steps.legalize.report import Refusal
 from finn_steps.legalize.signatures import Port, Signature, history
 from finn_steps.legalize.site import Site
 
-ELEMENT_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items() if code}
+TENSOR_TYPES = {code: f"tensor({name.lower()})" for name, code in TensorProto.DataType.items() if code}
 
 
 def spelled(known: TypeProto | None) -> str | None:
     """A type as the schemas write it, or None where it is not known."""
     kind = known and known.WhichOneof("value")
     if known and kind == "tensor_type":
-        element = ELEMENT_NAMES.get(known.tensor_type.elem_type)
-        return element and f"tensor({element})"
+        return TENSOR_TYPES.get(known.tensor_type.elem_type)
     if kind in ("sequence_type", "optional_type"):
         inner = spelled(getattr(known, kind).elem_type)
         return inner and f"{'seq' if kind == 'sequence_type' else 'optional'}({inner})"
@@ -27,8 +26,7 @@ def check_types(site: Site, goal: Signature, *, infer: bool) -> None:
     """Refuse a type that only other versions take. Without `infer`, only stated types count."""
     groups: dict[str | None, str] = {}
     for side, position, name, found in _types(site, infer):
-        port = _port(goal, side, position)
-        if not found or not port:
+        if not found or not (port := _port(goal, side, position)):
             continue
         if found not in port.types:
             ports = ((s.since, _port(s, side, position)) for s in history(goal.op))
@@ -52,13 +50,15 @@ def _port(signature: Signature, side: str, position: int) -> Port | None:
 def _types(site: Site, infer: bool) -> Iterator[tuple[str, int, str, str | None]]:
     scope = site.scope
     for position, name in enumerate(site.node.input):
-        if name:
+        if tensor := scope.stored.get(name):
+            yield "input", position, name, TENSOR_TYPES.get(tensor.data_type)
+        elif name:
             found = spelled(scope.stated_type(name)) or (spelled(scope.type(name)) if infer else None)
             yield "input", position, name, found
     for position, name in enumerate(site.node.output if infer else ()):
         yield "output", position, name, spelled(scope.stated_type(name))
     if infer and (chosen := _chosen_type(site)):
-        yield "output", 0, site.output(0), spelled(helper.make_tensor_type_proto(chosen, None))
+        yield "output", 0, site.output(0), TENSOR_TYPES.get(chosen)
 
 
 def _chosen_type(site: Site) -> int | None:

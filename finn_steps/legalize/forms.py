@@ -5,8 +5,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, TensorProto, helper
+from onnx import AttributeProto, helper
 
+from finn_steps.legalize.element_types import TENSOR_TYPES
 from finn_steps.legalize.moves import attribute_to_input, is_neutral
 from finn_steps.legalize.report import Refusal
 from finn_steps.legalize.rules.axes import positive_axes
@@ -72,14 +73,15 @@ def mismatch(site: Site, signature: Signature) -> str | None:
             value = site.get(attribute.name)
             if signature.since not in CHOICES.get((node.op_type, attribute.name, value), ALWAYS):
                 return f"has {attribute.name}={value!r}"
-    for name, expected in known.items():
-        if expected.required and all(attribute.name != name for attribute in node.attribute):
+    for name in signature.required_attributes:
+        if site.get(name) is None:
             return f"lacks the attribute {name!r}"
+    inputs = node.input[:]
     for position, port in enumerate(signature.inputs):
-        if port.required and not site.input(position):
+        if port.required and not (position < len(inputs) and inputs[position]):
             return f"lacks the input {port.name!r}"
-    if len(node.input) not in signature.input_counts:
-        return f"has {len(node.input)} inputs"
+    if len(inputs) not in signature.input_counts:
+        return f"has {len(inputs)} inputs"
     if len(node.output) not in signature.output_counts:
         return f"has {len(node.output)} outputs"
     return FORMS[node.op_type](site, signature.since) if node.op_type in FORMS else None
@@ -120,10 +122,10 @@ def _list_inputs(signature: Signature) -> list[int]:
 def _repair_lists(site: Site, newest: Signature) -> None:
     """Graph tools write a single axis as a scalar, and sizes in whatever type numpy chose."""
     for position in _list_inputs(newest):
-        tensor, port = site.scope.tensor(site.input(position)), newest.inputs[position]
-        if tensor is None:
+        name, port = site.input(position), newest.inputs[position]
+        if not name or (tensor := site.scope.tensor(name)) is None:
             continue
-        typed = f"tensor({TensorProto.DataType.Name(tensor.data_type).lower()})" in port.types
+        typed = TENSOR_TYPES.get(tensor.data_type) in port.types
         if (typed and len(tensor.dims) == 1) or (value := site.constant(position)) is None:
             continue
         if value.dtype.kind in "iuf" and np.all(value % 1 == 0):

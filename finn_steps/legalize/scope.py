@@ -99,7 +99,7 @@ class Scope:
             self.stored.update(dict.fromkeys(node.output, tensor))
 
     def store(self, stem: str, value: np.ndarray) -> str:
-        """Add a constant. Existing ones are never changed: other nodes may share them."""
+        """Add a constant and its description. Existing ones are never changed: other nodes may share them."""
         tensor = numpy_helper.from_array(value, self.fresh(stem))
         if self.is_function:
             self.append(helper.make_node("Constant", [], [tensor.name], value=tensor))
@@ -107,7 +107,11 @@ class Scope:
             self.graph.initializer.append(tensor)
             self.stored[tensor.name] = tensor
             self._local.add(tensor.name)
-            self.added.append(tensor.name)
+            described = self.graph.value_info.add(name=tensor.name).type.tensor_type
+            described.elem_type = tensor.data_type
+            described.shape.SetInParent()
+            for size in value.shape:
+                described.shape.dim.add(dim_value=size)
         return tensor.name
 
     def tensor(self, name: str) -> TensorProto | None:

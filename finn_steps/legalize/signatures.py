@@ -50,9 +50,10 @@ class Signature:
 
     @cached_property
     def attributes(self) -> dict[str, Attribute]:
-        defaults = ((name, a, a.default_value) for name, a in self.schema.attributes.items())
+        known: dict[str, Any] = self.schema.attributes
+        defaults = ((name, a, a.default_value) for name, a in known.items())
         return {
-            name: Attribute(a.type.value, a.required, plain_value(default) if default.type else None)
+            name: Attribute(int(a.type), a.required, plain_value(default) if default.type else None)
             for name, a, default in defaults
         }
 
@@ -61,13 +62,20 @@ class Signature:
         return [_port(parameter) for parameter in self.schema.inputs]
 
     @cached_property
+    def required_attributes(self) -> list[str]:
+        return [name for name, attribute in self.attributes.items() if attribute.required]
+
+    @cached_property
     def outputs(self) -> list[Port]:
         return [_port(parameter) for parameter in self.schema.outputs]
 
     def position_of(self, attribute: str) -> int | None:
         """The input that carries what other versions call `attribute`."""
-        name = INPUT_NAMES.get(attribute, attribute)
-        return next((i for i, port in enumerate(self.inputs) if port.name == name), None)
+        return self._positions.get(INPUT_NAMES.get(attribute, attribute))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {port.name: position for position, port in enumerate(self.inputs)}
 
 
 def _port(parameter: Any) -> Port:

@@ -102,12 +102,13 @@ class Site:
 
     def set_input(self, position: int, operand: Operand, edit: str | None = None) -> None:
         """Put a tensor or a new constant in an input's place. An empty name leaves the input out."""
-        inputs = self.node.input
-        inputs.extend([""] * (position + 1 - len(inputs)))
+        inputs = self.node.input[:]
+        inputs += [""] * (position + 1 - len(inputs))
         self.scope.released.add(inputs[position])
         inputs[position] = self._name(operand)
         while inputs and not inputs[-1]:
             del inputs[-1]
+        self.node.input[:] = inputs
         self.edits.append(edit or f"{'set' if self.input(position) else 'dropped'} input {position}")
 
     # Adding nodes

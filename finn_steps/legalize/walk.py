@@ -6,9 +6,9 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from finn_steps.errors import FinnStepsError
 from finn_steps.graph.annotations import origin
-from finn_steps.graph.nodes import STANDARD_DOMAINS, label, subgraphs
+from finn_steps.graph.nodes import STANDARD_DOMAINS, label, reads, subgraphs
 from finn_steps.graph.order import sorted_nodes
-from finn_steps.graph.structure import nested_nodes
+from finn_steps.graph.structure import is_sorted
 from finn_steps.legalize.convert import convert
 from finn_steps.legalize.forms import EXPORT_AGAIN, read
 from finn_steps.legalize.functions import Functions, bound
@@ -44,22 +44,12 @@ class Walk:
         scope.finish()
 
     def _in_order(self, graph: GraphProto) -> list[NodeProto]:
-        nodes = list(graph.node)
-        unwritten = {name for node in nodes for name in node.output if name}
-        for node in nodes:
-            if any(not unwritten.isdisjoint(inner.input) for inner in nested_nodes([node])) or any(
-                output.name in unwritten for inner in subgraphs(node) for output in inner.output
-            ):
-                break
-            unwritten.difference_update(node.output)
-        else:
-            return nodes
-        with suppress(FinnStepsError):  # a listing of faults goes on past a cycle
-            ordered = sorted_nodes(graph, {name for node in nested_nodes(nodes) for name in node.input})
-            if any(a is not b for a, b in zip(ordered, nodes)):
+        if not is_sorted(graph):
+            with suppress(FinnStepsError):  # a listing of faults goes on past a cycle
+                nodes = sorted_nodes(graph, {name for node in graph.node for name in reads(node)})
                 self.report.changes.append(f"Sorted the nodes of graph {graph.name!r}.")
-            return ordered
-        return nodes
+                return nodes
+        return list(graph.node)
 
     def _visit(self, node: NodeProto, scope: Scope, opset: int) -> None:
         for inner in subgraphs(node):
