@@ -77,7 +77,10 @@ class _Layout:
                 "No layer of this model can become hardware. Quantize its weights and activations with "
                 "Brevitas, and export it with export_qonnx."
             )
-        raise BuildError(f"{_label(cause)} cannot become hardware: {own_reason(cause)}")
+        message = f"{_label(cause)} cannot become hardware: {own_reason(cause)}"
+        if obstacles and not self.obstacles(host_layers=True):
+            message += " Or leave it on the host: step_convert_layers_to_hw.with_options(host_layers=True)."
+        raise BuildError(message)
 
 
 def _label(node: NodeProto) -> str:

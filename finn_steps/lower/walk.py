@@ -15,7 +15,7 @@ from finn_steps.lower.marks import is_bound_for_hardware
 from finn_steps.lower.refusal import Refusal
 from finn_steps.lower.rules import RULES, layout, operators
 from finn_steps.lower.scores import Scores
-from finn_steps.lower.signals import Bounds, Stream
+from finn_steps.lower.signals import Bounds, Stream, Sum
 from finn_steps.lower.site import Attend, Samples, Scope, Site
 from finn_steps.lower.values import Description, Value, in_order
 
@@ -44,7 +44,7 @@ class Walk:
         return not is_bound_for_hardware(site.node)
 
     def rewrites(self, site: Site, outputs: list[Description]) -> bool:
-        return all(isinstance(output, Value) and not output.on_host for output in outputs)
+        return all(isinstance(output, Value) and not _is_conversion(output) for output in outputs)
 
     def refused(self, site: Site, refusal: Refusal) -> None:
         self.reasons[(refusal.culprit or site.node).output[0]] = str(refusal)
@@ -115,6 +115,11 @@ class AttentionWalk(Walk):
         if _is_attention(site):
             return super().refused(site, refusal)
         return self.leave(site.node, on_host=False)
+
+
+def _is_conversion(value: Value) -> bool:
+    """Whether the tensor comes from one stream of the host, so that the original nodes may as well stay."""
+    return value.on_host and not (isinstance(value.signal, Sum) and len(value.signal.terms) > 1)
 
 
 def _holds_scores(description: Description) -> bool:

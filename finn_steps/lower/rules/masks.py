@@ -113,15 +113,15 @@ def _placed(value: Value, array: np.ndarray) -> np.ndarray:
 
 def _bits(emit: Emitter, gate: Switch, banned_when_on: bool) -> Stream:
     source, (off, on) = gate.source, gate.states
-    host = BOUNDARY if source.on_host else None
-    if source.bounds == (0, 1):
-        return (
-            source if banned_when_on else apply_affine(emit, source, Affine(scalar(-1), scalar(1)), host=host)
-        )
+    if source.bounds == (0, 1) and banned_when_on:
+        return source
+    if not source.on_host:
+        return apply_affine(emit, source, Affine(scalar(-1), scalar(1)))
+    # A threshold states its output type. After a Mul or an Add, the host would infer 32 bits.
     sign = 1 if (on > off) == banned_when_on else -1
     middle = sign * (off + max(on, -1e30)) / 2
     floats = replace(source, bounds=None, datatype=FLOAT)
-    signed = apply_affine(emit, floats, Affine(scalar(sign), scalar(0)), host=host)
+    signed = apply_affine(emit, floats, Affine(scalar(sign), scalar(0)), host=BOUNDARY)
     return multi_threshold(emit, signed, scalar(middle), 0, Bounds(0, 1), "BINARY")
 
 

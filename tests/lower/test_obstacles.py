@@ -1,0 +1,65 @@
+import pytest
+
+from finn_steps import lower
+from finn_steps.errors import BuildError
+from finn_steps.graph.annotations import software_reason
+from tests.lower.graphs import Graph, software
+
+
+def between_layers(g, middle):
+    return g.linear(g.quant(middle(g.linear(g.quantized_input((1, 5, 8)), 8, 8))), 8, 3)
+
+
+OBSTACLES = {
+    "no hardware rule covers Sin": lambda g, x: g.op("Sin", x, name="culprit"),
+    "weights are not quantized": lambda g, x: g.op("MatMul", g.quant(x), g.normal(8, 8), name="culprit"),
+    "input is not quantized": lambda g, x: g.op("MatMul", g.op("Relu", x), g.weights(8, 8), name="culprit"),
+    "differs between channels": lambda g, x: g.op(
+        "MatMul", g.quant(x, scale=g.rng.uniform(0.2, 0.4, 8)), g.weights(8, 8), name="culprit"
+    ),
+    "only inside attention": lambda g, x: g.op("Softmax", x, name="culprit"),
+    "fewer bits": lambda g, x: g.op(
+        "MatMul", g.quant(x, bits=14), g.quant(g.normal(8, 8), bits=14), name="culprit"
+    ),
+    "order that no FINN node": lambda g, x: g.op(
+        "MatMul", g.op("Gather", g.quant(x), [3, 0, 4], axis=1), g.weights(8, 8), name="culprit"
+    ),
+}
+
+
+@pytest.mark.parametrize("reason", OBSTACLES)
+def test_the_error_names_the_node_the_reason_and_the_fix(reason):
+    g = Graph()
+    output = between_layers(g, lambda x: OBSTACLES[reason](g, x))
+    with pytest.raises(BuildError, match="node 'culprit' cannot become hardware") as error:
+        g.lowered(output)
+    assert reason in str(error.value)
+    assert "To fix it" in str(error.value)
+
+
+def test_streamlining_alone_records_the_reason_and_goes_on():
+    g = Graph()
+    model = lower.streamline(g.model(between_layers(g, lambda x: g.op("Sin", x))))
+    (node,) = (node for node in model.graph.node if node.op_type == "Sin")
+    assert "no hardware rule" in software_reason(node)
+
+
+def test_a_last_softmax_stays_on_the_host_with_a_warning(caplog):
+    g = Graph()
+    model = g.lowered(g.op("Softmax", between_layers(g, lambda x: x), name="classes"))
+    assert software(model)[-1] == "Softmax"
+    assert "'classes' stays on the host" in caplog.text
+
+
+def test_a_float_head_stays_on_the_host_only_when_asked():
+    g = Graph()
+    output = g.op("MatMul", between_layers(g, lambda x: x), g.normal(3, 2), name="head")
+    with pytest.raises(BuildError, match=r"'head'.*host_layers"):
+        g.lowered(output)
+    assert software(g.lowered(output, host_layers=True))[-1] == "MatMul"
+
+
+def test_a_model_without_quantizers():
+    g = Graph()
+    with pytest.raises(BuildError, match="No layer of this model"):
+        g.lowered(g.op("Relu", g.input((1, 4))))
