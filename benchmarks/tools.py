@@ -18,14 +18,14 @@ SAMPLES, PEER_SAMPLES = 1024, 16
 
 
 def legalize(settings: Settings) -> Iterator[Row]:
-    def ours(length: int) -> float:
+    def ours(length: int, repeats: int = 3) -> float:
         chain = models.old_opset_chain(length)
-        return cpu_seconds(lambda: finn_steps.legalize(chain, OPSET), repeats=3)
+        return cpu_seconds(lambda: finn_steps.legalize(chain, OPSET), repeats)
 
     chain = models.old_opset_chain(4_000)
     peer = cpu_seconds(lambda: version_converter.convert_version(chain, OPSET))
     yield speedup("`legalize`, 4,000 nodes", ours(4_000), "onnx.version_converter", peer, goal=25)
-    yield growth("`legalize`, 100,000 nodes", ours(100_000), "10,000 nodes", ours(10_000), goal=13)
+    yield growth("`legalize`, 100,000 nodes", ours(100_000, repeats=1), "10,000 nodes", ours(10_000), goal=13)
 
 
 def execute(settings: Settings) -> Iterator[Row]:

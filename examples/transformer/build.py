@@ -24,6 +24,8 @@ steps = [
     "step_specialize_layers",
     "step_transpose_decomposition",
     finn_steps.step_fold_transformer,
+    finn_steps.step_fix_elementwise_hls,
+    finn_steps.step_fix_attention_hls,
     "step_generate_estimate_reports",
 ]
 

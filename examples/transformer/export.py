@@ -12,7 +12,7 @@ from torch import nn
 
 HERE = Path(__file__).resolve().parent
 LAYERS, TOKENS, EMBED, HEADS, HIDDEN, BITS = 2, 16, 32, 2, 64, 4
-SAMPLES = 32
+SAMPLES = 8
 
 Signed = Int8ActPerTensorFloat.let(bit_width=BITS)
 Unsigned = Uint8ActPerTensorFloat.let(bit_width=BITS)
