@@ -74,9 +74,9 @@ def _permutation(shape: Shape | None, entry: Mapping[str, Any]) -> layout.Perm:
 def _scaled(plain: Adaptation, entry: Mapping[str, Any]) -> Adaptation:
     if not plain.port.bounds:
         raise FinnStepsError(f"A scale or zero point needs an integer dtype, not {plain.port_type}.")
-    scale, zero_point = (
-        numbers({"scale": 1, "zero_point": 0, **entry}, key) for key in ("scale", "zero_point")
-    )
+    if "scale" not in entry:
+        raise FinnStepsError("A zero point is given without a scale. Give scale, which may be 1.")
+    scale, zero_point = (numbers({"zero_point": 0, **entry}, key) for key in ("scale", "zero_point"))
     if min(scale, default=0) < np.finfo(np.float32).tiny or not zero_point:
         raise FinnStepsError(
             f"scale is {list(scale)} and zero_point {list(zero_point)}. Give a scale above 0."

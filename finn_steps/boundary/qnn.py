@@ -45,9 +45,9 @@ def is_qnn(spec: Mapping[str, Any]) -> bool:
 def listed(spec: Mapping[str, Any], direction: int) -> list[str]:
     """The names of the file's inputs, or of its outputs."""
     tensors = spec["graph"].get("tensors")
-    if not isinstance(tensors, Mapping) or not all(isinstance(t, Mapping) for t in tensors.values()):
+    if not isinstance(tensors, Mapping) or not all(map(_is_tensor, tensors.values())):
         raise FinnStepsError(
-            "graph.tensors does not map names to tensors. Use the converter's model_net.json."
+            "graph.tensors needs tensors with a number as their type. Use the converter's model_net.json."
         )
     return [name for name, tensor in tensors.items() if tensor.get("type") == direction]
 
@@ -74,8 +74,8 @@ def translated(tensor: Mapping[str, Any], own: Adaptation) -> dict[str, Any]:
         raise FinnStepsError(
             f"Its tensor has no {missing[0]}. Use the converter's model_net.json as it wrote it."
         )
-    code = tensor["data_type"]
-    if not isinstance(code, int) or code not in DATA_TYPES:
+    code, *others = numbers(tensor, "data_type", whole=True) or [None]
+    if others or code not in DATA_TYPES:
         raise FinnStepsError(f"data_type {code!r} is no QNN data type. Give a number such as 1032 (0x0408).")
     entry = {"dtype": DATA_TYPES[code]}
     dims = numbers(tensor, "dims", whole=True)
@@ -86,6 +86,10 @@ def translated(tensor: Mapping[str, Any], own: Adaptation) -> dict[str, Any]:
     return (
         entry | placement | (_quantization(tensor, own, entry["dtype"]) if code >> 8 in FIXED_POINT else {})
     )
+
+
+def _is_tensor(entry: Any) -> bool:
+    return isinstance(entry, Mapping) and isinstance(entry.get("type"), int | float)
 
 
 def _mangled(name: str) -> str:
@@ -127,7 +131,7 @@ def _quantization(tensor: Mapping[str, Any], own: Adaptation, dtype: str) -> dic
         raise FinnStepsError(
             "Its quant_params hold no numeric scale and offset. Convert the model again."
         ) from None
-    if not any(scale):
+    if all(value == 0 for value in scale):
         return {}
     if own.original_type in QUANTIZED_IN_ONNX and scale != [1]:
         raise FinnStepsError(

@@ -30,12 +30,12 @@ def test_frames_go_straight_into_hardware_and_are_verified(tmp_path, monkeypatch
         y = {quant} (patches, step, zero, bits)
     }}"""
     model = parse(text, w=rng.normal(0, 0.3, (5, 3, 2, 2)), step=0.25, zero=0.0, bits=4.0)
-    port = planned_adaptations(model, SPEC)["image"]
+    port = planned_adaptations(finn_steps.fix_shapes(model), SPEC)["image"]
     frames = rng.integers(0, 256, (6, 4, 4, 3), np.uint8)
     images = port.to_original(frames)
     onnx.save(model, tmp_path / "model.onnx")
     np.save(tmp_path / "in.npy", frames if adapted_samples else images)
-    np.save(tmp_path / "out.npy", finn_steps.execute(finn_steps.fix_shapes(model), {"image": images})["y"])
+    np.save(tmp_path / "out.npy", finn_steps.execute(model, {"image": images})["y"])
     cfg = builder.build_config(
         tmp_path / "build",
         Target("xcu55c-fsvh2892-2L-e"),

@@ -125,7 +125,8 @@ def test_random_graphs_keep_their_outputs(seed):
         ({"*": {"dtype": "int8", "scale": "0,5"}}, "finite numbers"),
         ({"*": {"dtype": "int8", "scale": [1, 2]}}, "Give axis"),
         ({"*": {"dtype": "int8", "scale": [1, 2], "axis": 1}}, "has 3 entries, but there are 2"),
-        ({"*": {"dtype": "int8", "zero_point": 0.5}}, "must be whole"),
+        ({"*": {"dtype": "int8", "scale": 1, "zero_point": 0.5}}, "must be whole"),
+        ({"*": {"dtype": "int8", "scale": None, "zero_point": 3}}, "without a scale"),
         (["x"], "must map"),
     ],
 )

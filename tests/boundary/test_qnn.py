@@ -112,6 +112,7 @@ def test_two_ports_with_one_mangled_name_are_refused():
         ("1,3,4,5", net({"data_type": 0x0999}), "no QNN data type"),
         ("1,3,4,5", net({"dims": None}), "has no dims"),
         ("1,3,4,5", net({"data_type": 0x0408, "quant_params": [1]}), "quant_params"),
+        ("1,3,4,5", net(fixed_point(0x0408, None, -128)), "finite numbers"),
         ("1,3,4,5", {"graph": {"tensors": []}}, "graph.tensors"),
     ],
 )
