@@ -42,7 +42,7 @@ def step_legalize_opset(model: ModelWrapper, cfg: Any, *, opset: int = DEFAULT_O
 @BuildStep
 def step_fix_shapes(model: ModelWrapper, cfg: Any, *, shapes: Any = None, values: Any = None) -> ModelWrapper:
     """Give every tensor a static shape and fold constants. The verification input fills open dimensions."""
-    shapes = shapes_for_build(model.model, shapes, getattr(cfg, "verify_input_npy", None))
+    shapes = shapes_for_build(model.model, shapes, getattr(cfg, "verify_input_npy", None), values)
     return _wrap(fix_shapes(model.model, shapes, values))
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from finn_steps.errors import BuildError
 from finn_steps.graph.files import check_output_path, load_model, save_model
+from finn_steps.graph.index import ports
 from finn_steps.shapes import Diagnosis
 from finn_steps.shapes.arguments import add_pin_arguments, parse_pins, pin_files
 from finn_steps.shapes.check import check
-from finn_steps.shapes.pins import by_name
+from finn_steps.shapes.samples import sample_shapes
 from finn_steps.shapes.tensors import Tensor, show
 
 
@@ -32,7 +33,8 @@ def run(args: argparse.Namespace) -> int:
         check_output_path(args.output, sources, overwrite=args.overwrite)
     model = load_model(args.model)
     shapes, values = parse_pins(model, args)
-    diagnosis = check(model, by_name(model.graph, args.input) | shapes, values)
+    sampled = sample_shapes(args.input, ports(model.graph), optional=values) if args.input else {}
+    diagnosis = check(model, sampled | shapes, values)
     written = args.output if all(problem.repairable for problem in diagnosis.problems) else None
     if written:
         save_model(diagnosis.model, written)

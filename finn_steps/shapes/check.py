@@ -9,6 +9,7 @@ from typing import Any
 from onnx import ModelProto
 
 from finn_steps.errors import FinnStepsError
+from finn_steps.graph.annotations import origin
 from finn_steps.graph.nodes import STANDARD_DOMAINS
 from finn_steps.graph.structure import nested_nodes
 from finn_steps.legalize import legalize, opset_faults
@@ -41,6 +42,6 @@ def _set_aside(model: ModelProto, names: Collection[str | None]) -> ModelProto:
     copy = ModelProto()
     copy.CopyFrom(model)
     for node in nested_nodes(copy.graph.node):
-        if (node.name or next(iter(node.output), "")) in names:
+        if origin(node) in names:
             node.domain = SET_ASIDE
     return copy

@@ -15,6 +15,7 @@ from finn_steps.graph.order import keep_only
 from finn_steps.graph.structure import check_structure
 from finn_steps.shapes.pins import Pins, by_name
 from finn_steps.shapes.problems import Problem, refuse
+from finn_steps.shapes.samples import sample_shapes
 from finn_steps.shapes.schemas import BROADCASTING_QONNX
 from finn_steps.shapes.tensors import Tensor, show
 from finn_steps.shapes.walk import Walk
@@ -64,13 +65,15 @@ def diagnose(model: ModelProto, shapes: Any = None, values: Mapping[str, Any] | 
     return Diagnosis(fixed, walk.problems, notes)
 
 
-def shapes_for_build(model: ModelProto, shapes: Any, samples: str | Path | None) -> dict[str, Any]:
+def shapes_for_build(
+    model: ModelProto, shapes: Any, samples: str | Path | None, values: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """`shapes`, completed from a build's verification input where they leave more than the batch open."""
     pinned = by_name(model.graph, shapes)
-    still_open = Pins(model.graph, pinned, None).open_inputs()
+    still_open = Pins(model.graph, pinned, values).open_inputs()
     if not still_open or not samples or not Path(samples).is_file():
         return pinned
-    found = by_name(model.graph, Path(samples))
+    found = sample_shapes(samples, ports(model.graph), optional=values or ())
     return {name: found[name] for name in still_open if name in found} | pinned
 
 

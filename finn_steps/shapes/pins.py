@@ -15,7 +15,7 @@ from onnx import GraphProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from finn_steps.errors import FinnStepsError
 from finn_steps.graph.index import ports
 from finn_steps.shapes.problems import Problem
-from finn_steps.shapes.samples import read_arrays, sample_shape, samples_by_input
+from finn_steps.shapes.samples import read_arrays, sample_shape, sample_shapes
 from finn_steps.shapes.symbols import Declared, batch_axis, declared_dims
 from finn_steps.shapes.tensors import Dims, Tensor, show
 
@@ -28,8 +28,7 @@ def by_name(graph: GraphProto, shapes: Any) -> dict[str, Any]:
     if shapes is None or isinstance(shapes, Mapping):
         return dict(shapes or {})
     if isinstance(shapes, str | PathLike):
-        arrays = samples_by_input(shapes, [i.name for i in inputs])
-        return {i.name: sample_shape(i, arrays[i.name]) for i in inputs if i.name in arrays}
+        return sample_shapes(shapes, inputs)
     if not isinstance(shapes, Sequence):
         raise FinnStepsError(
             f"Shapes are a mapping, a list with one shape per input, or a sample file: {shapes!r}."

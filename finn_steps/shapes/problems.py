@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from onnx import NodeProto
 
 from finn_steps.errors import FinnStepsError
+from finn_steps.graph.annotations import origin
 from finn_steps.graph.nodes import label
 from finn_steps.shapes.tensors import Tensor, show
 
@@ -34,7 +35,7 @@ def at_node(
     return Problem(
         kind,
         f"{label(node)} {text}",
-        node.name or next(iter(node.output), ""),
+        origin(node),
         node.op_type,
         sorted(inputs),
         {t.name: None if t.shape is None else list(t.shape) for t in operands if t.name},

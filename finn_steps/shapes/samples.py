@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -31,17 +31,28 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         ) from None
 
 
-def samples_by_input(path: str | PathLike[str], names: Sequence[str]) -> dict[str, np.ndarray]:
-    """Arrays belong to inputs by name, or by position where no name matches."""
+def samples_by_input(
+    path: str | PathLike[str], names: Sequence[str], optional: Collection[str] = ()
+) -> dict[str, np.ndarray]:
+    """Arrays belong to inputs by name, or by position where no name matches. Some may be `optional`."""
     arrays = read_arrays(Path(path))
     if named := {name: arrays[name] for name in names if name in arrays}:
         return named
+    if len(arrays) != len(names):
+        names = [name for name in names if name not in optional]
     if len(arrays) != len(names):
         raise FinnStepsError(
             f"{path} holds {len(arrays)} array(s), but the model's inputs are {', '.join(map(repr, names))}. "
             "Give an .npz with one array per input."
         )
     return dict(zip(names, arrays.values()))
+
+
+def sample_shapes(
+    path: str | PathLike[str], inputs: Sequence[ValueInfoProto], optional: Collection[str] = ()
+) -> dict[str, Dims]:
+    arrays = samples_by_input(path, [port.name for port in inputs], optional)
+    return {port.name: sample_shape(port, arrays[port.name]) for port in inputs if port.name in arrays}
 
 
 def sample_shape(port: ValueInfoProto, array: np.ndarray) -> Dims:

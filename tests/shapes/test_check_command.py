@@ -15,6 +15,7 @@ def saved(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(parse(CACHE, zero=[0], one=[1]), "my modèl.onnx", save_as_external_data=True, size_threshold=0)
     np.savez("in.npz", x=np.zeros((5, 6, 4)), stop=[2])
+    np.save("x.npy", np.zeros((5, 6, 4)))
     return "my modèl.onnx"
 
 
@@ -29,6 +30,7 @@ def saved(tmp_path, monkeypatch):
         '--shapes {"seq":6} --value stop=2',
         "--shape x=in.npz --value stop=2",
         "--input in.npz --value stop=2",
+        "--input x.npy --value stop=2",
     ],
 )
 def test_pins_give_a_fixed_model(saved, pins, capsys):
