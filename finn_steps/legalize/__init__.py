@@ -29,7 +29,6 @@ __all__ = [
     "legalize_for_build",
     "legalize_with_changes",
     "opset_faults",
-    "partly_repaired",
 ]
 
 DEFAULT_OPSET = 19
@@ -87,17 +86,11 @@ def legalize_for_build(model: ModelProto, cfg: Any, opset: int) -> ModelProto:
 
 def opset_faults(model: ModelProto) -> list[Fault]:
     """Every disagreement with the declared opset. Cycles and dangling inputs are not looked for."""
-    return partly_repaired(model)[1]
-
-
-def partly_repaired(model: ModelProto) -> tuple[ModelProto, list[Fault]]:
-    """For diagnosis: the model at its own opset with all repaired that can be, and its faults."""
     try:
         opset = min(max(declared_opset(model, DEFAULT_OPSET), OLDEST_OPSET), NEWEST_OPSET)
-        result, report = _convert(model, opset, {})
+        return list(dict.fromkeys(_convert(model, opset, {})[1].faults))
     except FinnStepsError as error:
-        return model, [Fault(None, str(error), repairable=False)]
-    return result, list(dict.fromkeys(report.faults))
+        return [Fault(None, str(error), repairable=False)]
 
 
 def _convert(model: ModelProto, opset: int, preferences: Preferences) -> tuple[ModelProto, Report]:

@@ -3,7 +3,7 @@
 import pytest
 
 from finn_steps import FinnStepsError, legalize
-from finn_steps.legalize import opset_faults, partly_repaired
+from finn_steps.legalize import opset_faults
 from tests.legalize.models import NEWEST, assert_same, converted, parse
 
 CONSTANTS = """int64[1] zero = {0}, int64[1] two = {2}, int64[1] last = {-1}, int64 scalar = {0},
@@ -74,13 +74,6 @@ def test_refusals_name_the_node(node, reason):
 def test_one_run_lists_every_fault():
     model = model_of(13, "a = Squeeze<axes = [0]>(x) b = Relu<slope = 1>(a) y = my.Op(b)")
     assert [(f.node, f.repairable) for f in opset_faults(model)] == [("a", True), ("b", False), (None, True)]
-
-
-def test_a_node_beyond_repair_does_not_keep_others_from_it():
-    model = model_of(13, "a = Squeeze<axes = [2]>(x, zero) y = Squeeze<axes = [0]>(x)")
-    beyond, repaired = partly_repaired(model)[0].graph.node
-    assert beyond == model.graph.node[0]
-    assert (len(repaired.input), len(repaired.attribute)) == (2, 0)
 
 
 def test_faults_are_listed_in_a_graph_with_a_cycle():
