@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from dataclasses import replace
 from typing import Any
@@ -22,8 +21,6 @@ ATTENTION = "ScaledDotProductAttention"
 # Finite, since a bit of 0 times infinity is no number.
 BANNED = -1e38
 MOST_SCORE_THRESHOLDS = 4096
-
-log = logging.getLogger(__name__)
 
 
 def spelled_out(emit: Emitter, head: Head, values: Stream) -> Stream:
@@ -110,9 +107,6 @@ def _mask(emit: Emitter, head: Head) -> tuple[str, list[Operand]]:
     banned = np.zeros(head.shape, bool) if head.banned is None else head.banned
     pattern = Parameter(banned.astype(np.float32), "BINARY")
     if bits := head.banned_at_run_time:
-        log.warning(
-            "%s takes its mask as a stream. FINN+ estimates that, but generates no port for it.", emit.origin
-        )
         rows = reshape(emit, bits, bits.size)
         return "input", [emit.node("Max", [rows, pattern], head.shape, Bounds(0, 1), datatype="BINARY")]
     if not banned.any():
@@ -122,7 +116,7 @@ def _mask(emit: Emitter, head: Head) -> tuple[str, list[Operand]]:
 
 
 def _with_padding_in_channels(emit: Emitter, head: Head, values: Stream) -> Head | None:
-    """Bans padded keys through a few more channels, since the host's C++ has no port for a mask stream.
+    """Bans padded keys through a few more channels, which costs less than a stream of queries by keys.
 
     Every query gets a constant there, and a padded key a negative one. Their product sinks the score.
     """

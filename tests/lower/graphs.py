@@ -80,7 +80,7 @@ class Graph:
         return fix_shapes(helper.make_model(graph, opset_imports=opsets, ir_version=9))
 
     def lowered(self, *outputs, **options):
-        """The hardware graph. Every stage has given the original's results, and a second run the same graph."""
+        """The hardware graph. Each stage must keep the results, and change nothing when run again."""
         model = self.model(*outputs)
         expected = execute(model, self.samples)
         assert all(np.ptp(array) for array in expected.values()), "the test's model is dead"

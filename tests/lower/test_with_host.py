@@ -5,6 +5,7 @@ import pytest
 
 import finn_steps
 from finn_steps.graph.annotations import datatypes
+from finn_steps.graph.order import keep_only
 from tests.lower import test_attention, test_layers, test_norms
 from tests.lower.graphs import Graph, hardware, software
 from tests.models import Spec, export
@@ -107,6 +108,9 @@ def test_attention_alone_after_the_hosts_streamlining(spec, tmp_path):
     model = cleanup_model(ModelWrapper(finn_steps.fix_shapes(finn_steps.legalize(case.model))))
     for transformation in (ConvertQONNXtoFINN(), AbsorbSignBiasIntoMultiThreshold(), InferDataTypes()):
         model = model.transform(transformation)
+    for node in model.get_nodes_by_op_type("MultiThreshold"):
+        # The host carries a rank-4 layout on to rank-3 tensors, and then cannot run its own graph.
+        keep_only(node.attribute, lambda attribute: attribute.name != "data_layout")
     expected = by_host(model, case.inputs)
     weight_products = sum(
         model.get_initializer(n.input[1]) is not None for n in model.get_nodes_by_op_type("MatMul")

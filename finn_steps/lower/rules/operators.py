@@ -55,11 +55,23 @@ OPERATORS = {
     "Greater": Operator(True, np.greater),
     "GreaterOrEqual": Operator(True, np.greater_equal),
     **dict.fromkeys(
-        ("Erf", "Tanh", "Sigmoid", "HardSigmoid", "Softplus", "Exp", "Sign", "Round", "Floor", "Ceil"),
+        (
+            "Erf",
+            "Tanh",
+            "Sigmoid",
+            "HardSigmoid",
+            "Softplus",
+            "Softsign",
+            "Exp",
+            "Sign",
+            "Round",
+            "Floor",
+            "Ceil",
+        ),
         Operator(True),
     ),
     **dict.fromkeys(
-        ("Gelu", "HardSwish", "Mish", "LeakyRelu", "Elu", "Selu", "Celu", "Softsign", "Log"), Operator(False)
+        ("Gelu", "HardSwish", "Mish", "LeakyRelu", "Elu", "Selu", "Celu", "Log"), Operator(False)
     ),
 }
 
