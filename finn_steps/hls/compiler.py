@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
 
 from finn_steps.errors import FinnStepsError
@@ -64,7 +65,7 @@ class Compiler:
             prelude = Path(shutil.copy(INCLUDE / PRELUDE, scratch))
             if len(wanted) > workers():
                 self._run("-x", "c++-header", prelude, "-o", f"{prelude}.gch")
-            errors = dict(zip(wanted, pool.map(lambda job: self._compile(*job, prelude), wanted.items())))
+            errors = dict(zip(wanted, pool.map(self._compile, wanted, wanted.values(), repeat(prelude))))
         return [errors.get(program) or program for program in programs.values()]
 
     def excuse(self, error: CompileError) -> str:

@@ -113,7 +113,8 @@ class ElementwiseRepair(repair.Repair, name="elementwise"):
         def operand(index: int) -> code.Operand:
             *words, lanes = self.get_folded_input_shape(index)
             shape = (1,) * (len(self.out_shape) - len(words)) + tuple(words)
-            port = f"in{index}_V" if self.get_instream_width(index) else None
+            is_constant = self.get_nodeattr(f"{SIDES[index]}_style") == "const"
+            port = None if is_constant and self.get_nodeattr("mem_mode") == EMBEDDED else f"in{index}_V"
             return code.Operand(SIDES[index], self.get_input_datatype(index), shape, lanes, port)
 
         return operand(0), operand(1)

@@ -139,6 +139,6 @@ def _try_host(node: NodeProto, model: ModelWrapper) -> None:
     """Find out now, not at code generation, whether the repair fits this host."""
     with tempfile.TemporaryDirectory() as folder:
         try:
-            write_hls_source(node, model, Path(folder), "trial")
+            write_hls_source(node, model, Path(folder), node.name if node.name.isidentifier() else "unnamed")
         except (AttributeError, KeyError, TypeError) as error:
             raise operator(node).unexpected_host(repr(error)) from error

@@ -47,8 +47,8 @@ def _subclass(override: type, host_class: type) -> type:
     return type(host_class)(host_class.__name__, (override, host_class), {})
 
 
-def _new(cls: type, onnx_node: NodeProto | None = None, *args: Any, **kwargs: Any) -> Any:
-    override = _OVERRIDES.get(mark_of(onnx_node))
+def _new(cls: Any, onnx_node: NodeProto | None = None, *args: Any, **kwargs: Any) -> Any:
+    override: Any = _OVERRIDES.get(mark_of(onnx_node))
     if override and onnx_node and not issubclass(cls, override) and override.applies_to(onnx_node):
         cls = _subclass(override, cls)
     return object.__new__(cls)
