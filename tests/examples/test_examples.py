@@ -1,0 +1,80 @@
+"""The examples, copied to a fresh folder and run from elsewhere, as their users run them."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import finn_steps
+from tests.models.agreement import Build
+
+pytestmark = pytest.mark.host
+
+ROOT = Path(__file__).parents[2]
+
+
+def run_example(name, scratch):
+    """Run build.py alone, so that it has to export first. Returns its folder and what it printed."""
+    folder = scratch / f"my {name}"
+    made = shutil.ignore_patterns("out*", "*.onnx", "*.np[yz]")
+    shutil.copytree(ROOT / "examples" / name, folder, ignore=made)
+    environment = os.environ | {"PYTHONPATH": str(Path(finn_steps.__file__).parents[1])}
+    del environment["PYTEST_CURRENT_TEST"]  # FINN's builder behaves differently under pytest
+    command = [sys.executable, folder / "build.py"]
+    run = subprocess.run(command, cwd=scratch, env=environment, capture_output=True, text=True, timeout=900)
+    assert run.returncode == 0, run.stdout + run.stderr
+    return folder, run.stdout
+
+
+@pytest.fixture(scope="module")
+def transformer(tmp_path_factory):
+    return run_example("transformer", tmp_path_factory.mktemp("example"))[0]
+
+
+def test_the_transformer_builds_with_every_step_verified(transformer):
+    assert Build(transformer / "out", 0, "").fault(heads=4) is None
+
+
+def test_the_transformer_lists_the_recommended_steps(transformer):
+    assert runpy.run_path(str(transformer / "build.py"))["steps"] == finn_steps.transformer_steps()
+
+
+def test_finns_own_verify_step_accepts_the_partitioned_transformer(transformer):
+    """It knows no rounding ties. This model meets one in about 30 samples, and none in its seeded eight."""
+    from finn.builder.build_dataflow_config import DataflowBuildConfig
+    from finn.builder.build_dataflow_steps import verify_step
+    from qonnx.core.modelwrapper import ModelWrapper
+
+    out = transformer / "out"
+    cfg = DataflowBuildConfig(
+        output_dir=str(out),
+        verify_steps=[],
+        verify_input_npy=str(transformer / "input.npy"),
+        verify_expected_output_npy=str(transformer / "expected.npy"),
+    )
+    partition = ModelWrapper(str(out / "intermediate_models/step_create_dataflow_partition.onnx"))
+    verify_step(partition, cfg, "partition", need_parent=True)
+    results = [path.stem.rsplit("_", 1)[1] for path in out.glob("verification_output/verify_partition_*.npy")]
+    assert results == ["SUCCESS"] * len(np.load(transformer / "input.npy"))
+
+
+def test_bert_goes_from_hugging_face_to_hardware(tmp_path):
+    transformers = pytest.importorskip("transformers", reason="needs the extra [bert]")
+    checkpoint = runpy.run_path(str(ROOT / "examples/bert/export.py"))["CHECKPOINT"]
+    try:
+        transformers.AutoConfig.from_pretrained(checkpoint)
+    except OSError:
+        pytest.skip(f"cannot download {checkpoint}")
+
+    folder, printed = run_example("bert", tmp_path)
+    assert float(re.search(r"cosine to the float model: (\S+)", printed)[1]) > 0.99
+    assert Build(folder / "out", 0, "").fault(heads=4) is None
+    parent = onnx.load(folder / "out/intermediate_models/dataflow_parent.onnx").graph
+    assert "attention_mask" in {name for node in parent.node for name in node.input}
