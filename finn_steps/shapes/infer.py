@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, helper, shape_inference
+from onnx import NodeProto, TensorProto, helper, numpy_helper, shape_inference
 from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.custom_op.registry import getCustomOp
 
@@ -85,6 +86,8 @@ def ask_implementation(
 def _by_schema(
     schema: onnx.defs.OpSchema, node: NodeProto, operands: Sequence[Tensor], opsets: Mapping[str, int]
 ) -> list[Tensor]:
+    if node.op_type == "Range":  # Runtimes also take a vector of one number, and exporters rely on it.
+        operands = [_as_scalar(t) if t.shape == (1,) else t for t in operands]
     own = operands[: len(node.input)]
     _apply_rules(node, own)
     types = {t.name: t.type_proto() for t in operands if t.name}
@@ -104,6 +107,11 @@ def _by_schema(
     if negative := [t for t in outputs if any(d < 0 for d in t.dims)]:
         raise NodeFails(f"would have an output of shape {show(negative[0].shape)}")
     return outputs
+
+
+def _as_scalar(tensor: Tensor) -> Tensor:
+    value = numpy_helper.from_array(tensor.array().reshape(())) if tensor.value else None
+    return replace(tensor, shape=(), value=value)
 
 
 def _inference_errs(node: NodeProto, operands: Sequence[Tensor]) -> bool:

@@ -138,7 +138,7 @@ def _same_shapes(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
 
 def _piece_sizes(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
     for sizes in (t.array() for t in operands[1:] if t.value):
-        if sizes.ndim > 1 or (sizes < 0).any() or not sizes.any():
+        if sizes.ndim > 1 or (sizes < 0).any() or (not sizes.ndim and not sizes):
             return f"cannot cut {show(operands[0].shape)} into pieces of {sizes.tolist()}"
     return None
 

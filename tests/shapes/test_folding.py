@@ -107,6 +107,11 @@ def test_a_constant_output_is_still_written_by_a_node():
     assert run(fixed, {"x": X[:1]})["s"].tolist() == [1, 3] and fix_shapes(fixed) == fixed
 
 
+def test_a_range_may_end_at_a_vector_of_one_number():
+    text = "(float[N,3] x) => (int64[?] y) { n = Shape <start = 1> (x)  y = Range(zero, n, one) }"
+    assert run(fix_shapes(parse(text, zero=0, one=1)), {"x": X[:1]})["y"].tolist() == [0, 1, 2]
+
+
 def test_terabytes_are_not_folded():
     text = "(float[1] x) => (float[?,?] y) { big = ConstantOfShape(dims)  y = Add(x, big) }"
     diagnosis = diagnose(parse(text, dims=[2**21, 2**21]))
