@@ -21,7 +21,7 @@ from finn_steps.graph.nodes import reads
 from finn_steps.graph.order import keep_only, prune, set_nodes, sorted_nodes
 from finn_steps.lower.arithmetic import apply_affine
 from finn_steps.lower.emit import Emitted, Parameter
-from finn_steps.lower.marks import BOUNDARY, WITH_SOFTWARE, is_bound_for_hardware, is_lowered
+from finn_steps.lower.marks import BOUNDARY, FOR_HARDWARE, WITH_SOFTWARE, is_bound_for_hardware, is_lowered
 from finn_steps.lower.refusal import Refusal
 from finn_steps.lower.routing import COLUMNS, cut_columns, reshape, route
 from finn_steps.lower.signals import FLOAT, Stream
@@ -167,6 +167,8 @@ class _Writer:
         remark(node, ORIGIN_PREFIX, emitted.origin)
         if emitted.software_reason:
             remark(node, SOFTWARE_PREFIX, emitted.software_reason)
+        else:
+            remark(node, FOR_HARDWARE, "")
         return node
 
     def copies(self) -> list[NodeProto]:

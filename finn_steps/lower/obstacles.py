@@ -10,7 +10,7 @@ from finn_steps.errors import BuildError
 from finn_steps.graph.annotations import origin, software_reason
 from finn_steps.graph.nodes import reads
 from finn_steps.lower.marks import own_reason
-from finn_steps.lower.walk import PRODUCTS
+from finn_steps.lower.walk import LAYERS, PRODUCTS
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class _Layout:
             for node in self.software
             if self.is_between_hardware(node)
             or self.multiplies_activations(node)
-            or (not host_layers and node.op_type in (*PRODUCTS, "Conv") and node.output[0] in self.live)
+            or (not host_layers and node.op_type in LAYERS and node.output[0] in self.live)
         ]
 
     def stop(self, obstacles: list[NodeProto]) -> None:

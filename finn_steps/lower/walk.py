@@ -21,6 +21,7 @@ from finn_steps.lower.values import Description, Value, in_order
 
 QUANTIZERS = ("Quant", "IntQuant", "BipolarQuant", "MultiThreshold")
 PRODUCTS = ("MatMul", "Einsum", "Gemm")
+LAYERS = (*PRODUCTS, "Conv")
 _FOR_CONSTANTS_TOO = {*layout.MOVES, *QUANTIZERS, "Concat", "DequantizeLinear"}
 
 
@@ -35,8 +36,11 @@ class Walk:
         self.scope = Scope(model, samples, self.attend)
         self.rewritten: set[str] = set()  # tensors whose description replaces their writer
         self.reasons: dict[str, str] = {}  # why a node is in software, by its first output
+        self._back_on_host: set[str] = set()  # tensors that software made of the hardware's results
+        nodes = sorted_nodes(model.graph)
+        self._before_layers = _before_layers(nodes)
         with np.errstate(all="ignore"):
-            for node in sorted_nodes(model.graph):
+            for node in nodes:
                 self.scope.emit.origin = origin(node)
                 self._visit(Site(self.scope, node))
 
@@ -48,6 +52,8 @@ class Walk:
 
     def refused(self, site: Site, refusal: Refusal) -> None:
         self.reasons[(refusal.culprit or site.node).output[0]] = str(refusal)
+        if not all(value.on_host for value in site.live):
+            self._back_on_host.update(site.node.output)
         self.leave(site.node, on_host=True)
 
     def leave(self, node: NodeProto, on_host: bool) -> None:
@@ -58,6 +64,11 @@ class Walk:
         node = site.node
         if not self.wants(site):
             return self.leave(node, on_host=software_reason(node) is not None)
+        if not self._back_on_host.isdisjoint(node.input):
+            self._back_on_host.update(node.output)
+            if self.converts_on_host and self._before_layers.isdisjoint(node.output):
+                # With no layer left, going back into hardware would only split the partition.
+                return self.leave(node, on_host=True)
         try:
             outputs = self._describe(site)
             if any(self.scope.index.consumers[name] for name in node.output[len(outputs) :]):
@@ -115,6 +126,15 @@ class AttentionWalk(Walk):
         if _is_attention(site):
             return super().refused(site, refusal)
         return self.leave(site.node, on_host=False)
+
+
+def _before_layers(nodes: list[NodeProto]) -> set[str]:
+    """The outputs of matrix products and convolutions, and all that those depend on."""
+    tensors: set[str] = set()
+    for node in reversed(nodes):
+        if node.op_type in LAYERS or not tensors.isdisjoint(node.output):
+            tensors.update(reads(node), node.output)
+    return tensors
 
 
 def _is_conversion(value: Value) -> bool:

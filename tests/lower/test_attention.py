@@ -42,6 +42,7 @@ MASKS = {
     "subtracted": ("causal", lambda g, s: g.op("Sub", s, FUTURE * 1e4)),
     "kept": ("causal", lambda g, s: g.op("Where", ~FUTURE, s, -1e9)),
     "multiplied": ("causal", lambda g, s: g.op("Sub", g.op("Mul", s, 1.0 - FUTURE), FUTURE * 1e4)),
+    "kept finite": ("causal", lambda g, s: g.op("Max", g.op("Sub", s, FUTURE * 3e38), -3e38)),
     "scaled after": ("const", lambda g, s: g.op("Div", g.op("Where", PATTERN, -np.inf, s), 3.0)),
     "two masks": ("const", lambda g, s: g.op("Where", PATTERN, -1e9, g.op("Where", FUTURE, -np.inf, s))),
     "after a quantizer": ("causal", lambda g, s: g.op("Where", FUTURE, -np.inf, g.quant(s, zero=1.0))),

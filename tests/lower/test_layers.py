@@ -139,6 +139,12 @@ def test_routes_between_layers(name):
     assert set(software(model)) <= {"MultiThreshold", "Mul", "Add", "Reshape"}
 
 
+def test_pooling_reads_a_square_image():
+    g, output = routed("mean")
+    (node,) = (node for node in g.lowered(output).graph.node if node.op_type == "GlobalAccPool")
+    assert attributes(node)["numInputVectors"] == [1, 3, 3]
+
+
 def test_a_stream_that_is_both_an_output_and_an_operand():
     g = Graph()
     x = g.quant(g.linear(g.quantized_input((1, 5, 4)), 4, 6), scale=1.0)

@@ -51,6 +51,13 @@ def test_a_last_softmax_stays_on_the_host_with_a_warning(caplog):
     assert "'classes' stays on the host" in caplog.text
 
 
+def test_what_follows_a_last_software_node_stays_with_it():
+    g = Graph()
+    x = between_layers(g, lambda x: x)
+    pooled = g.op("ReduceMean", g.op("Add", g.op("Sin", x), x), [1])
+    assert software(g.lowered(pooled))[-3:] == ["Sin", "Add", "ReduceMean"]
+
+
 def test_a_float_head_stays_on_the_host_only_when_asked():
     g = Graph()
     output = g.op("MatMul", between_layers(g, lambda x: x), g.normal(3, 2), name="head")

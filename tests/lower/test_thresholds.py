@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from finn_steps import legalize, lower
 from finn_steps.graph.index import GraphIndex
 from finn_steps.graph.nodes import QONNX_DOMAIN, attributes
 from finn_steps.lower.crossings import find_crossings
@@ -87,6 +88,12 @@ def test_a_curve_that_turns_is_rises_minus_falls(curve, bits):
     x = g.linear(g.quantized_input((1, 5, 8), bits), 8, 6)
     model = g.lowered(g.quant(CURVES[curve](g, x), bits=6))
     assert hardware(model) == {"MVAU": 1, "DuplicateStreams": 1, "Thresholding": 2, "ElementwiseSub": 1}
+
+
+def test_a_gelu_that_legalizing_has_spelled_out():
+    g = Graph(opset=20)
+    model = lower.streamline(legalize(g.model(g.quant(g.op("Gelu", layer(g))))))
+    assert "Erf" not in software(model)
 
 
 def test_batch_norm_with_scales_of_either_sign_and_zero():

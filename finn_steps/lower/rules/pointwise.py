@@ -84,6 +84,9 @@ def _with_constants(site: Site, value: Value, operands: list[Description]) -> Va
             return scaled(site.emit, value, 1 / c)
         case "Neg", _, _:
             return scaled(site.emit, value, -1)
+        case "Max", _, [c] if isinstance(value.signal, Scores) and (c < -1e30).all():
+            # Keeps two masks from overflowing. A banned score stays banned, and no other lies that low.
+            return value
         case "Where", 1 | 2, [condition, fill]:
             kept = (condition != 0) == (position == 1)
             return scaled(site.emit, value, kept, np.where(kept, 0, fill))

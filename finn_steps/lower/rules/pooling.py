@@ -8,7 +8,7 @@ from functools import reduce as fold
 from finn_steps.lower.arithmetic import combine
 from finn_steps.lower.emit import Emitter, Parameter
 from finn_steps.lower.refusal import Refusal
-from finn_steps.lower.routing import as_tokens, crop, reshape
+from finn_steps.lower.routing import as_tokens, crop, pad, reshape
 from finn_steps.lower.rules import norms
 from finn_steps.lower.signals import Bounds, Stream, Sum, Term
 from finn_steps.lower.site import Site
@@ -45,13 +45,16 @@ def _sum_of_rows(emit: Emitter, stream: Stream) -> Stream:
         return stream
     if not stream.bounds:
         return _by_halves(emit, as_tokens(emit, stream))
-    image, count = reshape(emit, stream, (1, rows, 1, columns)), Bounds(rows, rows)
+    # The pooling node's C++ takes every image for a square.
+    side = math.isqrt(rows - 1) + 1
+    padded = pad(emit, reshape(emit, stream, (1, rows, 1, columns)), (0, 0), (side**2 - rows, 0))
+    image = reshape(emit, padded, (1, side, side, columns))
     total = emit.node(
         "ReduceSum",
         [image, Parameter.indices(1, 2)],
         (1, 1, 1, columns),
-        stream.range.times(count),
-        datatype=stream.declared.times(count).datatype,
+        stream.range.times(Bounds(rows, rows)),
+        datatype=stream.declared.times(Bounds(side**2, side**2)).datatype,
         accumulator=True,
     )
     return as_tokens(emit, total)
