@@ -15,6 +15,7 @@ from finn_steps.hls.datatypes import Range, holds, is_integer, range_of, smalles
 
 ATTENTION = "ScaledDotProductAttention"
 MASK_INPUT = 3
+ROW_SUM = 1.001  # with room for rounding
 NEVER = 2.0  # above every probability
 
 
@@ -92,9 +93,21 @@ class AttentionRepair(repair.Repair, name="attention"):
         self.set_nodeattr("AccASoftmax", "FLOAT32")
         weights = self._levels(model, SOFTMAX, (0, 1))
         self._ensure("AType", weights)
-        self._ensure("OType", self._size_accumulator(model, OUTPUT, _dot_range(weights, v, self.shapes[-1])))
+        self._ensure("OType", self._size_accumulator(model, OUTPUT, self._weighted(model, weights, v)))
         self.set_nodeattr(OUTPUT.result_type, self.get_nodeattr("OType"))
         model.set_tensor_datatype(self.onnx_node.output[0], self.get_output_datatype())
+
+    def _weighted(self, model: ModelWrapper, weights: Range, values: Range) -> Range:
+        """The range of a row of weights times a column of values."""
+        keys = self.get_nodeattr("KVLen")
+        if weights[0] < 0:
+            return _dot_range(weights, values, keys)
+        # A row's probabilities sum to 1, and each level above the lowest costs at least some of that.
+        steps = np.sort(self.thresholds(model, SOFTMAX))
+        steps = np.where(steps > 0, steps, np.inf)
+        levels_bought = ((steps < np.inf).cumsum(-1) / steps).max() * ROW_SUM
+        free = self._levels(model, SOFTMAX, (0, 0))[1]
+        return _dot_range((0, int(min(keys * free + levels_bought, keys * weights[1]))), values, 1)
 
     def _size_accumulator(self, model: ModelWrapper, stage: Stage, span: Range) -> Range:
         """Returns the range after the activation."""
@@ -203,6 +216,20 @@ class AttentionRepair(repair.Repair, name="attention"):
 
     def relies_on(self) -> list[str]:
         return ["act_qk_matmul, act_av_matmul, act_a_softmax, dequant_softmax", "attention_mask);"]
+
+    # The host's cppsim reverses the lanes of each word, so they meet another lane's thresholds and mask bit.
+
+    def read_npy_data(self) -> None:
+        super().read_npy_data()
+        self._keep_lane_order("$READNPYDATA$")
+
+    def dataoutstrm(self) -> None:
+        super().dataoutstrm()
+        self._keep_lane_order("$DATAOUTSTREAM$")
+
+    def _keep_lane_order(self, section: str) -> None:
+        calls = self.code_gen_dict[section]
+        calls[:] = [call if "false" in call[-8:] else call.removesuffix(");") + ", false);" for call in calls]
 
     # The host gives a mask that arrives at run time no port.
 

@@ -49,7 +49,7 @@ def test_fractional_thresholds_round_up_and_far_ones_are_clipped(tmp_path):
     assert "{-20, 0, 13}" in params(model, tmp_path)
     assert "{-20, 1, 14}" in params(fix(model), tmp_path)
     far = attention(thresholds={"AVMatMul": np.array([[-np.inf, 0, 1e9]])}, **QUANTIZED_OUTPUT)
-    assert "{-256, 0, 255}" in params(fix(far), tmp_path)
+    assert "{-128, 0, 127}" in params(fix(far), tmp_path)
 
 
 def test_accumulators_hold_the_dot_products():
@@ -59,6 +59,14 @@ def test_accumulators_hold_the_dot_products():
     assert score_type(minimize(attention(q_len=2, dim=32))) == "INT8"
     assert score_type(fix(minimize(attention(q_len=2, dim=32)))) == "INT13"
     assert score_type(minimize(fix(attention(q_len=2, dim=32)))) == "INT13"
+
+
+def test_output_accumulator_counts_on_probabilities_summing_to_one():
+    model = fix(attention(kv_len=14, thresholds={"ASoftmax": (np.arange(7)[None] + 0.499) / 7}))
+    assert attributes(model.graph.node[0])["AccAVMatMul"] == "INT8"
+    # The worst case: every key just reaches the first level.
+    worst = {"q": np.zeros((1, 1, 4, 4)), "k": np.zeros((1, 1, 14, 4)), "v": np.full((1, 1, 14, 4), -8)}
+    assert run_python(model, worst).min() == -112
 
 
 def test_mask_that_is_not_square(tmp_path):
@@ -77,6 +85,8 @@ def test_constant_mask_with_thresholds_in_cppsim(tmp_path):
     op.set_nodeattr("code_gen_dir_cppsim", str(tmp_path))
     op.code_generation_cppsim(fixed)
     assert "mask::Const<1, 4, 4>" in (tmp_path / "params.hpp").read_text()
+    in_lane_order = next(tmp_path.glob("execute_*.cpp")).read_text().count(", false);")
+    assert in_lane_order == 4  # Q, K, V and the output
 
 
 def test_run_time_mask_gets_a_port():
