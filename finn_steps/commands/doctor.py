@@ -108,9 +108,9 @@ def _pieces() -> dict[str, Piece]:
         pieces |= dict.fromkeys(broken, Piece(None, "unknown until FINN works"))
         pieces["FINN"], simulation = Piece(None, str(error)), []
     for tool in (tools.vivado(), tools.vitis_hls(), *tools.alveo_tools()):
-        found = tool.path and " ".join(filter(None, (tool.version, f"({tool.path})")))
+        found = f"{tool.version or 'version unknown'} ({tool.path})" if tool.path else None
         pieces[tool.name] = Piece(found, tool.remedy, tool.version)
-    return pieces | {tool.name: Piece(tool.path and str(tool.path), tool.remedy) for tool in simulation}
+    return pieces | {t.name: Piece(str(t.path) if t.path else None, t.remedy) for t in simulation}
 
 
 def _host_pieces() -> dict[str, Piece]:

@@ -13,7 +13,7 @@ from qonnx.transformation.general import GiveUniqueNodeNames
 from finn_steps.errors import FinnStepsError
 from finn_steps.fold.choices import Layer
 from finn_steps.fold.folding_file import Entries, apply_file, entries_of
-from finn_steps.fold.search import Fit, Search
+from finn_steps.fold.search import Search
 from finn_steps.graph.files import write_text
 from finn_steps.graph.nodes import HARDWARE_DOMAIN, is_hardware, label
 from finn_steps.host import prepare_finn
@@ -51,7 +51,19 @@ def fold_for_target(model: ModelWrapper, cfg: Any) -> ModelWrapper:
     )
     if shortfall:
         print(shortfall)
-    _record(cfg, layers, fits, given, shortfall)
+    _write_folding_file(cfg, entries_of(layers, given))
+    part = cfg._resolve_fpga_part()
+    report = {
+        "format": 1,
+        "part": part,
+        "capacity": capacity(part),
+        "clock_ns": cfg.synth_clk_period_ns,
+        "target_fps": cfg.target_fps,
+        "limited_by": slowest.name,
+        "shortfall": shortfall,
+        "cycles": {layer.name: fit.cycles for layer, fit in zip(layers, fits)},
+    }
+    write_text(Path(cfg.output_dir, "report", FOLDING_REPORT), json.dumps(report, indent=2))
     return model
 
 
@@ -80,19 +92,8 @@ def _layers(model: ModelWrapper) -> list[Layer]:
     return [Layer(getCustomOp(node), constants) for node in nodes]
 
 
-def _record(cfg: Any, layers: list[Layer], fits: list[Fit], given: Entries, shortfall: str | None) -> None:
-    reports, theirs = Path(cfg.output_dir, "report"), cfg.folding_config_file
-    ours = reports / (APPLIED_FILE if theirs else CHOSEN_FILE)
+def _write_folding_file(cfg: Any, entries: Entries) -> None:
+    theirs = cfg.folding_config_file
+    ours = Path(cfg.output_dir, "report", APPLIED_FILE if theirs else CHOSEN_FILE)
     if not (theirs and ours.exists() and ours.samefile(theirs)):
-        write_text(ours, json.dumps(entries_of(layers, given), indent=2))
-    part = cfg._resolve_fpga_part()
-    report = {
-        "format": 1,
-        "clock_ns": cfg.synth_clk_period_ns,
-        "part": part,
-        "capacity": capacity(part),
-        "target_fps": cfg.target_fps,
-        "shortfall": shortfall,
-        "cycles": {layer.name: fit.cycles for layer, fit in zip(layers, fits)},
-    }
-    write_text(reports / FOLDING_REPORT, json.dumps(report, indent=2))
+        write_text(ours, json.dumps(entries, indent=2))

@@ -16,7 +16,8 @@ def reported_as_user_error() -> Iterator[None]:
     except FinnStepsError as error:
         user_error = getattr(sys.modules.get("finn.util.exception"), "FINNUserError", None)
         if user_error and not isinstance(error, user_error):
-            error.__class__ = _both(type(error), user_error)
+            ours: type = type(error)
+            error.__class__ = _both(ours, user_error)
         raise
 
 

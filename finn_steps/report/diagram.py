@@ -90,7 +90,8 @@ def _box(layer: Layer, mark: str | None) -> Markup:
     title = SHORT_NAMES.get(layer.kind) or re.sub(r"^(Streaming|Elementwise)|Streams?$", "", layer.kind)
     number = re.fullmatch(rf"{re.escape(layer.node.op_type)}_(\d+)", layer.name)
     title += f" {number[1]}" if number else ""
-    detail = f"{layer.cycles:,} cyc" if layer.cycles else "" if number else layer.name
+    telling_name = "" if number or layer.name == layer.node.op_type else layer.name
+    detail = f"{layer.cycles:,} cyc" if layer.cycles else telling_name
     tooltip = (layer.name, layer.origin and f"exported as {layer.origin}", layer.stream, layer.folding)
     return tag(
         "g",

@@ -67,22 +67,19 @@ class Build:
         self.partitioned = bool(model) and all(map(is_hardware, self.model.graph.node))
         self.layers = self._layers()
         self.hardware = [layer for layer in self.layers if is_hardware(layer.node)]
-        self.slowest = max(filter(lambda layer: layer.cycles, self.layers), key=_cycles, default=None)
-
-    @property
-    def faulty(self) -> Layer | None:
-        name = (self.failure or {}).get("node")
-        by_name = (layer for layer in self.layers if layer.name == name)
-        by_origin = (layer for layer in self.layers if name and layer.origin == name)
-        return next(by_name, None) or next(by_origin, None)
+        # Folding leaves many layers equally slow. Among them, name the one that holds the others back.
+        limit = self.folding.get("limited_by")
+        timed = (layer for layer in self.layers if layer.cycles)
+        self.slowest = max(timed, key=lambda layer: (layer.cycles or 0, layer.name == limit), default=None)
+        self.faulty = self._blamed(self.failure) if self.failure else None
 
     @property
     def frames_per_second(self) -> float | None:
         """The host's figure, unless a layer to which it gives no cycles is the slowest."""
-        if not self.performance or not self.slowest:
+        if not self.performance or not self.slowest or not self.slowest.cycles:
             return None
         clock = self.performance["estimated_throughput_fps"] * self.performance["max_cycles"]
-        return round(clock) / _cycles(self.slowest)
+        return round(clock) / self.slowest.cycles
 
     def total(self) -> Counter[str]:
         return sum((layer.resources for layer in self.layers), Counter())
@@ -99,6 +96,16 @@ class Build:
             else:
                 nodes.append((node, software_reason(node) or side))
         return nodes
+
+    def _blamed(self, failure: dict[str, Any]) -> Layer | None:
+        """A check records the node. A step that refuses the model only quotes it."""
+        name, message = failure.get("node"), failure.get("message") or ""
+        for attribute in ("name", "origin"):
+            for layer in self.layers:
+                own = getattr(layer, attribute)
+                if own and (own == name if name else repr(own) in message):
+                    return layer
+        return None
 
     def _layers(self) -> list[Layer]:
         cycles = self._report_of(ESTIMATE_STEP, "estimate_layer_cycles")
@@ -141,7 +148,3 @@ class Build:
         with contextlib.suppress(FinnStepsError):
             return load_model(self.folder / "intermediate_models" / name, check=False)
         return None
-
-
-def _cycles(layer: Layer) -> int:
-    return layer.cycles or 0

@@ -78,13 +78,13 @@ def _figures(build: Build) -> Markup | None:
     return tag("div", *cards, class_="figures")
 
 
-def _remark(step: dict[str, Any]) -> str:
-    """Ties are counted from the start of the build."""
+def _remark(step: dict[str, Any], before: dict[str, Any]) -> str:
     if step["status"] == "fail":
         return " ".join(
             filter(None, (step.get("node"), step.get("exported_node") and f"({step['exported_node']})"))
         )
-    ties = step.get("ties") and f"{summary.count(step['ties'], 'rounding tie')} so far"
+    added = step.get("ties", 0) - before.get("ties", 0)  # they are counted from the start of the build
+    ties = summary.count(added, "new rounding tie") if added > 0 else None
     return "; ".join(filter(None, (ties, step.get("reason"))))
 
 
@@ -94,9 +94,9 @@ def _steps(build: Build) -> list[Markup]:
             tag("td", step["step"], class_="tight"),
             tag("td", _status(step["status"])),
             *(_seconds(step.get(key)) for key in ("seconds", "check_seconds")),
-            tag("td", _remark(step), class_="faint"),
+            tag("td", _remark(step, before), class_="faint"),
         )
-        for step in build.steps
+        for before, step in zip([{}, *build.steps], build.steps)
     ]
     return _table(("Step", "Check", "#Step time", "#Check time", ""), rows)
 
@@ -105,11 +105,8 @@ def _layers(build: Build) -> list[Markup]:
     if not build.slowest:
         return []
     headings = ["Layer", "Output", "Folding", "#Cycles", "", *(f"#{name}" for name in RESOURCES)]
-    faulty = build.faulty
-    rows = [
-        _layer(layer, build, "faulty" if layer is faulty else "slowest" if layer is build.slowest else None)
-        for layer in build.hardware
-    ]
+    marks = {id(build.slowest): "slowest", id(build.faulty): "faulty"}
+    rows = [_layer(layer, build, marks.get(id(layer))) for layer in build.hardware]
     return [tag("div", *_table([*headings, *(["C++"] if build.simulation else [])], rows), class_="scroll")]
 
 

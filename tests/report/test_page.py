@@ -101,6 +101,12 @@ def test_a_failed_build_marks_the_fault_and_ignores_an_earlier_builds_estimates(
     assert body.find("p[@class='alert fail']").text == f"{AWKWARD} is wrong"
 
 
+def test_a_refusal_marks_the_exported_node_that_it_quotes(tmp_path):
+    model = estimated(tmp_path)
+    record(tmp_path, "fail", node=None, message="MatMul node '/encoder/n1/MVAU' cannot become hardware")
+    assert Build(tmp_path, model).faulty.name == "MVAU_1"
+
+
 def test_software_nodes_come_with_their_reasons(tmp_path):
     model = estimated(tmp_path)
     kinds = ("Quant", "StreamingDataflowPartition", "Erf")
@@ -146,8 +152,8 @@ def test_nothing_overlaps_and_every_stream_is_drawn():
 PROBE = """<script>
 const box = document.querySelector(".graph").getBoundingClientRect();
 const mark = document.querySelector("#marked").getBoundingClientRect();
-const spills = [...document.querySelectorAll(".node")].filter(node =>
-  [...node.querySelectorAll("text")].some(t => t.getBBox().width > node.querySelector("rect").getBBox().width));
+const room = document.querySelector("rect").getBBox().width;
+const spills = [...document.querySelectorAll("text")].filter(text => text.getBBox().width > room);
 document.title = JSON.stringify({
   mark_in_view: box.top <= mark.top && mark.bottom <= box.bottom,
   legible: mark.height > 28,
