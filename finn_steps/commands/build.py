@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _build(args: argparse.Namespace, cfg: Any) -> None:
-    console, started = sys.stdout, ["the builder"]
+    console, started = sys.stdout, ["The build"]
 
     @contextlib.contextmanager
     def progress(step: str, number: int, count: int) -> Iterator[None]:
@@ -95,7 +95,8 @@ def _explained(error: Exception, step: str, folder: Path) -> FinnStepsError:
     log = folder / builder.LOG_FILE
     # Our own steps say all that there is to say.
     if log.is_file() and not (ours and hasattr(steps, step)):
-        news = [found for found in hls.explain(log) if found.cause or not found.tool.startswith("FINN")]
+        told = str(error).partition("\n")[0]
+        news = [found for found in hls.explain(log) if found.cause or not told or told not in found.message]
         lines += map(str, news[:MOST_FINDINGS])
     places = (("Report", folder / PAGE), ("Log", log))
     return BuildError("\n".join([*lines, *(f"{title}: {path}" for title, path in places if path.is_file())]))

@@ -67,7 +67,7 @@ def run_build(model: Path, cfg: Any, watch: Watcher) -> None:
     if failed and "KeyboardInterrupt" in console.last:
         raise KeyboardInterrupt
     if failed:
-        raise BuildError(f"FINN could not load or save a model. See {Path(cfg.output_dir, LOG_FILE)}.")
+        raise BuildError(f"FINN could not load or save a model; {LOG_FILE} has the cause.")
 
 
 class _LastLine(io.TextIOBase):

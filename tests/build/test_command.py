@@ -198,11 +198,20 @@ def test_a_crash_in_the_host_is_explained_from_its_log(files, build, monkeypatch
     assert "step_fix_elementwise_hls" in done.err and "Traceback" not in done.out + done.err
 
 
-def test_cppsim_says_what_ran_and_leaves_its_code_with_the_build(files, build, tmp_path):
+def test_a_model_that_finn_cannot_load_is_explained_too(files, build, monkeypatch):
+    case = files()
+    model = onnx.load(case.model)
+    model.graph.value_info.append(model.graph.output[0])
+    onnx.save(model, case.model)
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")
+    done = build(case, "--input", case.input)
+    assert done.code == 1 and "Multiple ValueInfoProto found for y" in done.err
+
+
+def test_cppsim_says_what_ran(files, build):
     if not all(tool.path for tool in finn_steps.hls.simulation_tools() if tool.required):
         pytest.skip("needs g++ and the ap_types headers")
     case = files()
-    case.out = tmp_path / "out"
     done = build(case, "--input", case.input, "--cppsim")
     assert done.code == 0 and "ran as C++ and agree" in done.out
     assert any(node["status"] == "pass" for node in report(case, "cppsim")["nodes"])

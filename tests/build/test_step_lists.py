@@ -1,9 +1,14 @@
+import contextlib
 import json
+import re
+from pathlib import Path
 
 import onnx
 import pytest
 
 import finn_steps
+from finn_steps.host import builder, output_dir
+from finn_steps.host.boards import find_board
 from tests.fold.graphs import PART, config
 
 pytestmark = pytest.mark.host
@@ -14,9 +19,7 @@ def names(steps):
 
 
 def run(case, cfg):
-    from finn_steps.host.builder import _console_and_logging_kept
-
-    with _console_and_logging_kept():
+    with builder._console_and_logging_kept():
         from finn.builder.build_dataflow import build_dataflow_cfg
 
         assert build_dataflow_cfg(case.model, cfg) == 0
@@ -38,6 +41,19 @@ def test_the_bitfile_list_ends_as_the_hosts_does_with_the_fixes_before_code_gene
     ]
     assert listed[-len(ours + tail) :] == ours + tail
     assert names(finn_steps.transformer_steps())[-1] == estimates
+
+
+def test_without_vivado_the_bitfile_list_gets_as_far_as_generated_code(files, tmp_path, monkeypatch):
+    monkeypatch.delenv("XILINX_VIVADO", raising=False)
+    steps = finn_steps.transformer_steps(bitfile=True)
+    cfg = builder.build_config(
+        tmp_path, find_board("ZCU104"), bitfile=True, steps=steps, target_fps=1_000_000
+    )
+    with pytest.raises(Exception, match="XILINX_VIVADO"), output_dir.generated_code_in(tmp_path):
+        builder.run_build(files().model, cfg, lambda *step: contextlib.nullcontext())
+    log = (tmp_path / builder.LOG_FILE).read_text()
+    code = Path(re.search("Intermediate outputs will be generated in (.*)", log)[1])
+    assert "less_equal" in "".join(path.read_text() for path in code.glob("*Attention*/*.h*"))
 
 
 @pytest.mark.parametrize("suffix", [".yaml", ".json"])
