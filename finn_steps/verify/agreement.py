@@ -91,7 +91,7 @@ def residuals(targets: Sequence[Target], own: Arrays, rows: Any) -> tuple[np.nda
     def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
         return np.concatenate([np.broadcast_to(part, (count, part.shape[1])) for part in parts], axis=1)
 
-    return joined(differences), ~joined(wrong).any(axis=1)
+    return joined(differences), np.logical_not(joined(wrong).any(axis=1))
 
 
 def is_whole(values: np.ndarray) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ class Blame:
     tensor: str  # the first one that is known to be wrong. `node` writes it, or leads to it
     counterpart: Counterpart | None  # of `tensor`
     origin: str | None  # the reference's tensor that the node's result stands for
+    constants: Sequence[str] = ()  # the node's, where it has a twin with other ones
 
 
 class Alignment:
@@ -47,7 +49,7 @@ class Alignment:
         self._equal = {digest: name for name, digest in reversed(self._their_digests.items())}
 
     def blame(self, output: str) -> Blame | None:
-        """`output` is known to be wrong. Walk back from it, through all that the reference does not confirm."""
+        """Walk back from a wrong output, through all that the reference does not confirm."""
         program = self.trace.program
         if (last := program.source(output)) is None:
             return None
@@ -65,16 +67,34 @@ class Alignment:
         twins = ((op, self._twin(op)) for op in self._ancestors(culprit, self._same))
         changed, twin = next(((op, twin) for op, twin in twins if twin), (None, None))
         if changed and twin:
-            values = self.reference.flat(twin.output)
-            return Blame(
-                changed.node, changed.output, Counterpart(twin.output, values, values, False), twin.output
-            )
+            constants = self._changed_constants(changed.node, twin.node)
+            return Blame(changed.node, changed.output, self._as_is(twin.output), twin.output, constants)
         own, found = self.counterpart(culprit.output), self.counterpart(diverging.output)
         return Blame(culprit.node, diverging.output, found, own and own.name)
 
-    def _ancestors(self, last: Operation, stop: object) -> list[Operation]:
+    def namesake(self, name: str) -> Counterpart | None:
+        """The reference's tensor of this name and shape, where both graphs name their tensors alike."""
+        shared = self._digests.keys() & self._their_digests.keys()
+        alike = name in shared and 2 * len(shared) > max(len(self._digests), len(self._their_digests))
+        if alike and self.reference.values[name].shape == self.trace.values[name].shape:
+            # The host numbers its tensors, so an equal name may be another tensor's.
+            found = self.counterpart(name)
+            if not (found and found.fits) or np.array_equal(self.reference.flat(name), self.trace.flat(name)):
+                return self._as_is(name)
+        return None
+
+    def _as_is(self, name: str) -> Counterpart:
+        return Counterpart(name, self.reference.flat(name), self.reference.flat(name), False)
+
+    def _changed_constants(self, node: Node, twin: Node) -> list[str]:
+        own, theirs = self.trace.program.constants, self.reference.program.constants
+        pairs = (
+            zip(node.proto.input, twin.proto.input) if len(node.proto.input) == len(twin.proto.input) else ()
+        )
+        return [a for a, b in pairs if a in own and b in theirs and not np.array_equal(own[a], theirs[b])]
+
+    def _ancestors(self, last: Operation, stop: Callable[[str], bool]) -> list[Operation]:
         """`last`, and the operations that lead to it through tensors where `stop` is false, in order."""
-        assert callable(stop)
         program, reached, pending = self.trace.program, {last}, [last]
         while pending:
             for name in pending.pop().inputs:

@@ -75,7 +75,7 @@ class Chain:
     def check(
         self, model: ModelProto, parent: ModelProto | None, *, ports_may_change: bool, foreign: bool
     ) -> Result:
-        """Raises `Failure`. `foreign` says that a user's step made the graph, and may have added preprocessing."""
+        """Raises `Failure`. `foreign` says that a user's step made the graph."""
         stage = None
         try:
             stage = Stage.of(model, parent)
@@ -147,7 +147,7 @@ class Chain:
             if not ports_may_change:
                 raise
             feed, drawn = carried or stack(stage.program.inputs, draw_inputs(model, STAND_IN_SAMPLES)), True
-        return Checked(stage, Run.of(stage.program, feed, last and last.run), drawn)
+        return Checked(stage, Run.of(stage.program, feed, last.run if last else None), drawn)
 
     def _confirm(self, checked: Checked) -> bool:
         """Hold a graph against the expected outputs, if there are any."""
@@ -166,7 +166,7 @@ class Chain:
         if difference := verdict.difference:
             if checked is self._export or not isinstance(self._doubt, Failure):
                 self._doubt = Failure(
-                    findings.from_expected(checked.run, difference, path, checked is self._export)
+                    findings.from_expected(checked.run, difference, path, exported=checked is self._export)
                 )
             return False
         self.confirmed, self._doubt = True, None
@@ -180,11 +180,11 @@ class Chain:
             raise Failure(Finding(f"It changed the model's outputs: {error} before.")) from None
         verdict = pair.judge()
         if verdict.difference:
-            raise Failure(
-                findings.from_difference(
-                    pair, verdict.difference, lambda *where: self._name(reference, *where)
-                )
-            )
+            alignment, rows = pair.aligned(verdict.difference.sample)
+            finding = findings.from_difference(pair, verdict.difference, alignment, rows)
+            if finding.origin and not finding.exported:
+                finding.exported = self._name(reference, finding.origin, rows)
+            raise Failure(finding)
         self.ties += verdict.ties
 
     def _carry_names(self, program: Program) -> None:
@@ -218,8 +218,8 @@ class Chain:
 
     def _explain(self, error: ExecutionError, stage: Stage | None) -> Finding:
         def feed_for(program: Program) -> Arrays | None:
-            target = stage or Stage(program, self._last.stage.adapted if self._last else {}, frozenset())
-            return self._last and carried_feed(self._last.run.feed, self._last.stage, target)
+            target = stage or Stage(program, self._last.stage.adapted if self._last else {})
+            return carried_feed(self._last.run.feed, self._last.stage, target) if self._last else None
 
         if error.program:
             self._carry_names(error.program)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from finn_steps.verify.agreement import Misfit, Target, Tolerance, residuals
+from finn_steps.verify.blame import Alignment
 from finn_steps.verify.counterparts import Trace
 from finn_steps.verify.executor import Program
 from finn_steps.verify.executor.limits import Span
@@ -138,13 +140,19 @@ class Pair:
         steering = Steering(program, guide or Guide(program), other)
         return Trace(program, steering.run(take(self.reference.feed, list(rows)))), other
 
+    def aligned(self, first: int) -> tuple[Alignment, list[int]]:
+        """The traces of one sample and some more, and which samples they are."""
+        others = (row for row in range(sample_count(self.other.feed)) if row != first)
+        rows = [first, *itertools.islice(others, self.traceable() - 1)]
+        return Alignment(*self.traces(rows)), rows
+
     def traceable(self) -> int:
         """How many samples' tensors fit in memory together."""
         size = max(sum(run.program.footprint(run.feed)) for run in (self.reference, self.other))
         return min(max(TRACE_BYTES // size, 1), MAX_TRACED)
 
     def _search(self, row: int, guide: Guide) -> int | None:
-        """For a tie in a quantizer that the other graph lacks, or that was paired wrongly on other samples."""
+        """For a tie in a quantizer that the other graph lacks, or that other samples paired wrongly."""
         program, feed, other = (
             self.reference.program,
             take(self.reference.feed, [row]),

@@ -46,7 +46,7 @@ class Trace:
         return value.reshape(len(value), -1).astype(np.float32, copy=False)
 
     def _probes(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """Samples and positions to look at. Half avoid the commonest value, which may fill a sparse tensor."""
+        """Samples and positions to look at. Half avoid the median, which may fill a sparse tensor."""
         flat, rng = self.flat(name), np.random.default_rng(0)
         chosen = rng.integers(flat.size, size=PROBES) if flat.size > PROBES else np.arange(flat.size)
         common = np.sort(flat.ravel()[chosen])[len(chosen) // 2]

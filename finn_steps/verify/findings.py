@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,13 +12,15 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, helper
 
-from finn_steps.graph.files import replacing, save_model
+from finn_steps.graph.files import save_model
 from finn_steps.graph.index import ports
-from finn_steps.verify.blame import Alignment
+from finn_steps.verify.blame import Alignment, Blame
 from finn_steps.verify.comparison import Difference, Pair, Run
 from finn_steps.verify.executor import ExecutionError, Node, Operation, Program
 from finn_steps.verify.executor.pieces import piece
-from finn_steps.verify.samples import Arrays, sample_count, take
+from finn_steps.verify.samples import Arrays, take, write_arrays
+
+ROLES = ("input", "expected")
 
 
 @dataclass
@@ -28,111 +31,116 @@ class Finding:
     sample: int | None = None
     expected: float | None = None
     actual: float | None = None
+    origin: str | None = None  # the reference's tensor that the node's result stands for
     of_expected: bool = False  # the fault may lie in the expected outputs, and not in a step
     reproducer: ModelProto | None = None
-    arrays: dict[str, Arrays] = field(default_factory=dict)  # the reproducer's input and expected output
+    arrays: dict[str, Arrays] = field(default_factory=dict)  # the reproducer's, by role
 
     def describe(self) -> str:
         renamed = self.node and self.exported and self.exported != self.node.name
         return self.text + (f" In the exported model that node is {self.exported!r}." if renamed else "")
 
-    def save(self, stem: Path) -> Path | None:
-        """Write `stem.onnx`, and beside it `stem_input.npz` and `stem_expected.npz` as far as they are known."""
+    def record(self) -> dict[str, Any]:
+        return {
+            "node": self.node and self.node.name,
+            "op_type": self.node and self.node.proto.op_type,
+            "exported_node": self.exported,
+            "reason": self.describe(),
+            "sample": self.sample,
+            "expected": _for_json(self.expected),
+            "actual": _for_json(self.actual),
+        }
+
+    def save(self, path: Path) -> Path | None:
         if self.reproducer is None:
             return None
-        for role, arrays in self.arrays.items():
-            with replacing(f"{stem}_{role}.npz") as draft, draft.open("wb") as file:
-                np.savez(file, **arrays)  # type: ignore[arg-type]
-        save_model(self.reproducer, path := Path(f"{stem}.onnx"))
+        for role, file in zip(ROLES, finding_files(path)[1:]):
+            if role in self.arrays:
+                write_arrays(file, self.arrays[role])
+        save_model(self.reproducer, path)
         return path
 
 
-# Gives the name, in the exported model, of the node that writes a tensor of the reference.
-Namer = Callable[[str, list[int]], "str | None"]
+def finding_files(path: Path) -> list[Path]:
+    """The reproducer, then the files for its input and its expected output."""
+    return [path, *(path.parent / f"{path.stem}_{role}.npz" for role in ROLES)]
 
 
-def from_difference(pair: Pair, difference: Difference, namer: Namer) -> Finding:
-    row, output = difference.sample, pair.outputs[difference.output]
-    rows = [
-        row,
-        *[other for other in range(sample_count(pair.other.feed)) if other != row][: pair.traceable() - 1],
-    ]
-    reference, trace = pair.traces(rows)
-    at_output = (
-        f"On sample {row}, {element(output, trace.values[output], difference.position)} is {difference.other:.7g}, "
-        f"expected {difference.own:.7g}, and no rounding tie explains it."
-    )
-    finding = Finding(at_output, sample=row, expected=difference.own, actual=difference.other)
-    if (blame := Alignment(reference, trace).blame(output)) is None:
+def from_difference(pair: Pair, difference: Difference, alignment: Alignment, rows: list[int]) -> Finding:
+    """`alignment` traces the samples `rows`, of which the first has the difference."""
+    trace, output = alignment.trace, pair.outputs[difference.output]
+    program, place = trace.program, _element(output, trace.values[output], difference.position)
+    finding = _unexplained(f"On sample {difference.sample}, {place}", difference.other, difference.own)
+    finding.sample = difference.sample
+    if (blame := alignment.blame(output)) is None:
         return finding
-    finding.node, program = blame.node, trace.program
-    finding.exported = blame.node.exported or (blame.origin and namer(blame.origin, rows))
+    finding.node, finding.origin, finding.exported = blame.node, blame.origin, blame.node.exported
     finding.text += f" The first node that diverges is {blame.node}"
-    shown, right = 0, None
+    shown, name = 0, program.graph_name(blame.tensor)
+    nodes = _between(program, blame.node, program.producers[blame.tensor].node)
     if blame.counterpart and not blame.counterpart.fits:
         actual, expected = trace.flat(blame.tensor), blame.counterpart.expected
         with np.errstate(invalid="ignore"):
             error = np.where(actual == expected, 0, np.nan_to_num(np.abs(actual - expected), nan=np.inf))
         shown = int(np.argmax(error.any(axis=1)))
-        position, right = int(np.argmax(error[shown])), expected[shown]
-        finding.sample, finding.expected = rows[shown], float(right[position])
-        finding.actual = float(actual[shown, position])
-        finding.text += (
-            f": on sample {rows[shown]}, {element(_shown_as(program, blame.tensor), trace.values[blame.tensor], position)} "
-            f"is {finding.actual:.7g}, expected {finding.expected:.7g}"
-        )
-    finding.text += "."
-    nodes = _between(program, blame.node, program.producers[blame.tensor].node)
-    values = {name: value[min(shown, len(value) - 1)] for name, value in trace.values.items()}
-    _attach(finding, program, nodes, values)
-    if right is not None and (name := _shown_as(program, blame.tensor)) in nodes[-1].proto.output:
-        finding.arrays["expected"] = {name: right.reshape(values[name].shape).astype(values[name].dtype)}
+        at = shown, int(np.argmax(error[shown]))
+        finding.sample, finding.expected, finding.actual = rows[shown], float(expected[at]), float(actual[at])
+        place = _element(name, trace.values[name], at[1])
+        finding.text += f": on sample {rows[shown]}, {place} is {actual[at]:.7g}, expected {expected[at]:.7g}"
+        if name in nodes[-1].proto.output:
+            value = trace.values[name]
+            finding.arrays["expected"] = {name: expected[shown].reshape(value.shape[1:]).astype(value.dtype)}
+    finding.text += f".{_changed_constants(program, blame)}"
+    _attach(finding, program, nodes, {name: v[min(shown, len(v) - 1)] for name, v in trace.values.items()})
     return finding
 
 
-def from_expected(run: Run, difference: Difference, path: Path, exported: bool) -> Finding:
-    name = run.program.outputs[difference.output]
-    scores = run.results[name]
-    text = (
-        f"The {'exported model itself' if exported else 'model'} disagrees with {path}: on sample {difference.sample}, "
-        f"{element(name, scores, difference.position)} is {difference.own:.7g}, expected {difference.other:.7g}, "
-        "and no rounding tie explains it."
-    )
+def from_expected(run: Run, difference: Difference, path: Path, *, exported: bool) -> Finding:
+    name, subject = run.program.outputs[difference.output], "exported model itself" if exported else "model"
+    place = _element(name, run.results[name], difference.position)
+    where = f"The {subject} disagrees with {path}: on sample {difference.sample}, {place}"
+    finding = _unexplained(where, difference.own, difference.other)
+    finding.sample, finding.of_expected = difference.sample, True
     if exported:
-        text += " Compute the expected outputs from these samples, with the model in evaluation mode, as exported."
-    return Finding(text, None, None, difference.sample, difference.other, difference.own, of_expected=True)
+        finding.text += " Compute the expected outputs from these samples, with the model in evaluation mode."
+    return finding
 
 
 def from_error(error: ExecutionError, feed_for: Callable[[Program], Arrays | None]) -> Finding:
     """The error's program may be only the part that was compiled before the error."""
-    finding = Finding(
-        str(error).rstrip(".") + ".", error.node, error.node and error.node.exported, error.sample
-    )
-    finding.actual = error.value
-    if error.node and error.program:
+    node, program = error.node, error.program
+    finding = Finding(f"{str(error).rstrip('.')}.", node, sample=error.sample, actual=error.value)
+    if node and program and not node.is_partition:
         values: Arrays = {}
 
-        def remember(_: Operation, so_far: Arrays) -> None:
-            values.update(so_far)
+        def remember(operation: Operation, so_far: Arrays) -> None:
+            values.update((name, so_far[name]) for name in operation.outputs)
 
-        if (feed := feed_for(error.program)) is not None:
+        if (feed := feed_for(program)) is not None:
             values.update(feed := take(feed, [error.sample or 0]))
             with suppress(ExecutionError):
-                error.program.run(feed, remember, keep=True)
-        _attach(finding, error.program, [error.node], {name: value[0] for name, value in values.items()})
+                program.run(feed, remember)
+        finding.exported = node.exported
+        _attach(finding, program, [node], {name: value[0] for name, value in values.items()})
     return finding
 
 
-def element(name: str, stacked: np.ndarray, position: int) -> str:
+def _unexplained(subject: str, actual: float, expected: float) -> Finding:
+    text = f"{subject} is {actual:.7g}, expected {expected:.7g}, and no rounding tie explains it."
+    return Finding(text, expected=expected, actual=actual)
+
+
+def _element(name: str, stacked: np.ndarray, position: int) -> str:
     index = np.unravel_index(position, stacked.shape[1:]) if stacked.ndim > 1 else ()
     return f"{name}[{', '.join(map(str, index))}]"
 
 
-def _shown_as(program: Program, tensor: str) -> str:
-    """The graph's name for an operation's result, if it is the output of its node."""
-    node = program.producers[tensor].node
-    named = (name for name in node.proto.output if name and program.source(name) is program.producers[tensor])
-    return next(named, tensor)
+def _changed_constants(program: Program, blame: Blame) -> str:
+    def sentence(name: str) -> str:
+        makers = " and ".join(map(str, program.made_by(name)))
+        return f" Its constant {name!r}{f', from {makers},' if makers else ''} has changed."
+
+    return "".join(map(sentence, blame.constants))
 
 
 def _between(program: Program, first: Node, last: Node) -> list[Node]:
@@ -144,7 +152,7 @@ def _between(program: Program, first: Node, last: Node) -> list[Node]:
     for op in reversed(program.operations):
         if op.node in before:
             before.update(program.producers[name].node for name in op.inputs if name in program.producers)
-    nodes = dict.fromkeys(op.node for op in program.operations if op.node in after & before)
+    nodes = dict.fromkeys(op.node for op in program.operations if op.node in after and op.node in before)
     return [first] if not nodes or any(node.is_partition for node in nodes) else list(nodes)
 
 
@@ -156,7 +164,9 @@ def _attach(finding: Finding, program: Program, nodes: list[Node], values: dict[
         for name, array in arrays.items()
     }
     finding.reproducer = piece(program, nodes, infos)
-    if inputs := {
-        port.name: arrays[port.name] for port in ports(finding.reproducer.graph) if port.name in arrays
-    }:
+    if inputs := {p.name: arrays[p.name] for p in ports(finding.reproducer.graph) if p.name in arrays}:
         finding.arrays["input"] = inputs
+
+
+def _for_json(value: float | None) -> float | str | None:
+    return value if value is None or math.isfinite(value) else str(value)

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from finn_steps.errors import BuildError, FinnStepsError
-from finn_steps.graph.files import load_model, replacing, save_model
+from finn_steps.graph.files import load_model, save_model
 from finn_steps.host import execution, reported_as_user_error
 from finn_steps.verify import findings
 from finn_steps.verify.agreement import Misfit, Target, Tolerance, residuals
 from finn_steps.verify.comparison import Run, against_expected, disagreeing, expected_targets
 from finn_steps.verify.executor import Program, as_proto, compile_model, outputs_like
 from finn_steps.verify.executor.program import PARTITIONS
-from finn_steps.verify.samples import UNNAMED, Arrays, assign, sample_count, stack, take
+from finn_steps.verify.samples import UNNAMED, Arrays, assign, sample_count, stack, take, write_arrays
 from finn_steps.verify.stages import Files, Stage
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def execute_parent(
         )
         feed = stack(program.inputs, given)
         if return_full_ctx:
-            live = outputs_like(program, given, program.outputs_for(feed, _named_tensors(program)))
+            live = outputs_like(program, given, program.outputs_for(feed, program.named_tensors()))
             return {**_constants(program), **live}
         outputs = outputs_like(program, given, program.outputs_for(feed))
         return outputs if len(outputs) > 1 else next(iter(outputs.values()))
@@ -90,7 +90,9 @@ def verify_step(
         if wrong:
             cause = f"The mean error of sample {min(wrong)} is above the configured tolerance."
             if verdict.difference:
-                cause = findings.from_expected(run, verdict.difference, files.expected_path, False).text
+                cause = findings.from_expected(
+                    run, verdict.difference, files.expected_path, exported=False
+                ).text
             raise BuildError(f"Verification for {step_name} failed. {cause}")
 
 
@@ -133,25 +135,12 @@ def _write_results(run: Run, wrong: set[int], folder: Path, step_name: str, cfg:
     for row in range(sample_count(run.feed)):
         arrays = {name: run.results[name][row] for name in program.outputs}
         if full:
-            live = program.outputs_for(take(run.feed, [row]), _named_tensors(program))
+            live = program.outputs_for(take(run.feed, [row]), program.named_tensors())
             arrays = {**_constants(program), **{name: value[0] for name, value in live.items()}}
         result, stale = ("FAIL", "SUCCESS") if row in wrong else ("SUCCESS", "FAIL")
         suffix = "npz" if len(arrays) > 1 else "npy"
-        with (
-            replacing(folder / f"verify_{step_name}_{row}_{result}.{suffix}") as draft,
-            draft.open("wb") as file,
-        ):
-            if len(arrays) > 1:
-                np.savez(file, **arrays)  # type: ignore[arg-type]
-            else:
-                np.save(file, *arrays.values())
+        write_arrays(folder / f"verify_{step_name}_{row}_{result}.{suffix}", arrays)
         (folder / f"verify_{step_name}_{row}_{stale}.{suffix}").unlink(missing_ok=True)
-
-
-def _named_tensors(program: Program) -> list[str]:
-    """Those that the graphs name, unlike the steps inside a node."""
-    inner = {name for op in program.operations for name in (*op.node.proto.input, *op.node.proto.output)}
-    return [name for name in program.depths if name in inner or name in program.outputs]
 
 
 def _constants(program: Program) -> Arrays:

@@ -28,7 +28,7 @@ class Noise:
         self._known: dict[str, np.ndarray | None] = {}  # None for exact values
 
     def reach(self, site: Operation, share: float = 1) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and highest levels of a rounding operation, when its input moves by `share` of its noise."""
+        """The lowest and highest levels that a site gives when its input moves by `share` of its noise."""
         x, *parameters = (self._values[name] for name in site.inputs)
         own = self._values[site.output]
         noise = self._of(site.inputs[0])

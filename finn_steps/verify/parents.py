@@ -10,7 +10,7 @@ from finn_steps.graph.order import set_nodes
 
 
 def parent_around(whole: ModelProto, partition: ModelProto) -> ModelProto | None:
-    """`whole` with one node in place of those that were cut out of it, or None if that is not what happened."""
+    """`whole` with one node in place of the partition, or None if that was not cut out of it."""
     written = {name for node in partition.graph.node for name in node.output}
     index = GraphIndex(whole.graph)
     if not all(

@@ -17,6 +17,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
 
 from finn_steps.errors import FinnStepsError
+from finn_steps.graph.files import replacing
 from finn_steps.graph.index import ports
 
 Arrays = dict[str, np.ndarray]
@@ -73,6 +74,15 @@ def read_arrays(path: str | Path) -> Arrays:
             "Write it with numpy.save, or with numpy.savez for several arrays."
         )
     return arrays
+
+
+def write_arrays(path: Path, arrays: Arrays) -> None:
+    """As .npz if the path says so, and otherwise the only array as .npy."""
+    with replacing(path) as draft, draft.open("wb") as file:
+        if path.suffix == ".npz":
+            np.savez(file, **arrays)  # type: ignore[arg-type]
+        else:
+            np.save(file, *arrays.values())  # type: ignore[arg-type]
 
 
 def assign(names: Sequence[str], arrays: Mapping[str, Any], source: str, role: str) -> Arrays:

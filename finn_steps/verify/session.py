@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 import time
 from collections.abc import Callable
@@ -118,7 +117,7 @@ class Session:
             save_model(model, self.export_path)
 
     def _find_parent(self, given: Any, model: Any, plan: Plan, *, rewritten: bool) -> None:
-        """From partitioning on, steps see only the partition. A parent left by an older build does not count."""
+        """From partitioning on, steps see only the partition. An older build's parent does not count."""
         if not self.chain or not _is_partition(model.model):
             self.parent = None
         elif rewritten:
@@ -150,21 +149,15 @@ class Session:
 
     def _describe(self, failure: Failure, plan: Plan, subject: str) -> dict[str, Any]:
         finding, name = failure.finding, re.sub(r"[^\w.-]", "_", plan.name)
-        saved = finding.save(self.export_path.with_name(f"verify_{name}_reproducer"))
+        saved = finding.save(self.export_path.with_name(f"verify_{name}_reproducer.onnx"))
         lead = f"Verification failed at {plan.name}." if finding.of_expected else f"{subject} is wrong."
         message = f"{lead} {finding.describe()}" + (
             f" It is saved with its inputs as {saved}." if saved else ""
         )
         return {
-            "node": finding.node and finding.node.name,
-            "op_type": finding.node and finding.node.proto.op_type,
-            "exported_node": finding.exported or None,
-            "reason": finding.describe(),
+            **finding.record(),
             "message": message,
             "samples": self.chain.samples if self.chain else 0,
-            "sample": finding.sample,
-            "expected": _number(finding.expected),
-            "actual": _number(finding.actual),
             "reproducer": saved and saved.relative_to(self.folder).as_posix(),
         }
 
@@ -203,8 +196,3 @@ def _is_partition(model: ModelProto) -> bool:
 
 def _stamp(path: Path) -> int | None:
     return path.stat().st_mtime_ns if path.exists() else None
-
-
-def _number(value: float | None) -> float | str | None:
-    """JSON has no infinities."""
-    return value if value is None or math.isfinite(value) else str(value)

@@ -27,12 +27,19 @@ SIMULATION_ATTRIBUTES = ("exec_mode", "executable_path", "rtlsim_so")
 @dataclass
 class Stage:
     program: Program
-    adapted: dict[str, Adaptation]  # by port
-    simulation: frozenset[tuple[str, ...]]  # the simulators that its nodes are set to run
+    adapted: dict[str, Adaptation] = dataclasses.field(default_factory=dict)  # by port
+    simulation: frozenset[tuple[str, ...]] = frozenset()  # the simulators that its nodes are set to run
 
     @classmethod
-    def of(cls, model: ModelProto, parent: ModelProto | None = None, *, simulate: bool = False) -> Stage:
-        program = compile_model(parent or model, parent and model, simulate=simulate)
+    def of(
+        cls,
+        model: ModelProto,
+        parent: ModelProto | None = None,
+        *,
+        simulate: bool = False,
+        folder: Path = Path(),
+    ) -> Stage:
+        program = compile_model(parent or model, parent and model, simulate=simulate, folder=folder)
         settings = [attributes(node) for node in model.graph.node if node.domain.startswith("finn.")]
         simulation = frozenset(
             tuple(str(each.get(name)) for name in SIMULATION_ATTRIBUTES)
@@ -63,7 +70,9 @@ class Files:
         given, expected = (_configured(cfg, option) for option in DEFAULT_FILES)
         if not given and expected and str(expected) != DEFAULT_FILES["verify_expected_output_npy"]:
             raise FinnStepsError(f"{expected} holds expected outputs, but verify_input_npy names no samples.")
-        return given and cls(given, read_arrays(given), expected, expected and read_arrays(expected))
+        if given is None:
+            return None
+        return cls(given, read_arrays(given), expected, read_arrays(expected) if expected else None)
 
     def feed(self, stage: Stage) -> Arrays:
         arrays = assign(stage.input_names, self.inputs, str(self.input_path), "input")

@@ -40,11 +40,16 @@ def as_proto(model: ModelLike) -> ModelProto:
     return proto
 
 
-def compile_model(model: ModelLike, child: ModelLike | None = None, *, simulate: bool = True) -> Program:
-    """`child` stands in for the model's first partition. `simulate=False` ignores cppsim and rtlsim modes."""
+def compile_model(
+    model: ModelLike, child: ModelLike | None = None, *, simulate: bool = True, folder: Path = Path()
+) -> Program:
+    """`child` stands in for the model's first partition, and other partitions may lie in `folder`.
+
+    `simulate=False` computes nodes here even if they are set to cppsim or rtlsim.
+    """
     proto = as_proto(model)
     program = Program(input_ports(proto.graph), [output.name for output in proto.graph.output])
-    folder = Path(model).parent if isinstance(model, str | os.PathLike) else Path()
+    folder = Path(model).parent if isinstance(model, str | os.PathLike) else folder
     compiler = _Compiler(program, None if child is None else as_proto(child), simulate, folder)
     with program.named_in_errors():
         compiler.add_model(proto, lambda name: name, depth=0)

@@ -72,6 +72,7 @@ class Emitter:
             constants.update(
                 zip(operation.outputs, operation(*(constants[name] for name in operation.inputs)))
             )
+            self.program.folded.update(dict.fromkeys(operation.outputs, self.node))
         else:
             self.program.operations.append(operation)
             self.program.producers.update(dict.fromkeys(operation.outputs, operation))

@@ -168,8 +168,14 @@ def exact_matmul(a: Array, b: Array) -> Array:
     return _to_float32(matmul(a.astype(np.float64), b.astype(np.float64)))
 
 
-def reduce(x: Array, *, function: str, axes: Sequence[int]) -> Array:
-    return getattr(np, function)(x, axis=tuple(_axis(axis, x) for axis in axes))
+def reduce(x: Array, *, function: str, axes: Sequence[int], keep: bool = False) -> Array:
+    # Over the last axes of a contiguous array, numpy sums pairwise and in the same order for every layout.
+    axes = sorted(_axis(axis, x) for axis in axes)
+    last = tuple(range(-len(axes), 0))
+    result = getattr(np, function)(np.ascontiguousarray(np.moveaxis(x, axes, last)), axis=last).astype(
+        x.dtype
+    )
+    return np.expand_dims(result, axes) if keep else result
 
 
 def softmax(x: Array, *, axis: int) -> Array:

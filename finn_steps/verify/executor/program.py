@@ -122,6 +122,7 @@ class Program:
     limits: defaultdict[str, list[Limit]] = field(default_factory=lambda: defaultdict(list))
     datatypes: dict[str, str] = field(default_factory=dict)  # the graph's annotations
     producers: dict[str, Operation] = field(default_factory=dict)
+    folded: dict[str, Node] = field(default_factory=dict)  # constants that nodes computed
     scores: dict[str, str] = field(default_factory=dict)  # top-k indices, and the tensor that they rank
 
     def run(
@@ -204,6 +205,27 @@ class Program:
         while operation and operation.kernel is kernels.identity:
             operation = self.producers.get(operation.inputs[0])
         return operation
+
+    def named_tensors(self) -> list[str]:
+        """Those that are not constant and that the graph names, unlike the steps inside a node."""
+        named = {name for op in self.operations for name in (*op.node.proto.input, *op.node.proto.output)}
+        return [name for name in self.depths if name in named or name in self.outputs]
+
+    def graph_name(self, tensor: str) -> str:
+        """The graph's name for an operation's result, if that is an output of its node."""
+        operation = self.producers.get(tensor)
+        outputs = (
+            operation.node.proto.output if operation and tensor not in operation.node.proto.output else ()
+        )
+        return next((name for name in outputs if self.source(name) is operation), tensor)
+
+    def made_by(self, constant: str) -> list[Node]:
+        """The chain of nodes that was folded into a constant, from its start."""
+        nodes: list[Node] = []
+        while (node := self.folded.get(constant)) and len(nodes) < len(self.folded):
+            nodes.insert(0, node)
+            constant = next(iter(node.proto.input), "")
+        return nodes
 
     @functools.cached_property
     def depths(self) -> dict[str, int]:

@@ -77,6 +77,20 @@ def _softmax(n: Emitter) -> str:
     return n.emit(kernels.softmax, n.inputs[0], axis=n.attrs.get("axis", -1))
 
 
+def _mean(n: Emitter) -> str:
+    given = n.optional(1)
+    if not (axes := n.value(given).tolist() if given else n.attrs.get("axes")):
+        raise NoRule
+    return n.emit(kernels.reduce, n.inputs[0], function="mean", axes=axes, keep=n.attrs.get("keepdims", 1))
+
+
+def _power(n: Emitter) -> str:
+    x, exponent = n.inputs
+    if n.value(exponent).shape or n.value(exponent) != 2:
+        raise NoRule
+    return n.apply("multiply", x, x)
+
+
 def _batch_norm(n: Emitter) -> str:
     if any(n.outputs[1:]) or n.attrs.get("training_mode") or not n.attrs.get("spatial", 1):
         raise NoRule
@@ -112,6 +126,8 @@ RULES: dict[str, Rule] = {
     "Identity": lambda n: n.inputs[0],
     "LayerNormalization": _layer_norm,
     "MatMul": lambda n: n.arithmetic(kernels.matmul, *n.inputs),
+    "Pow": _power,
+    "ReduceMean": _mean,
     "Relu": lambda n: n.emit(kernels.relu, n.inputs[0]),
     "Reshape": _reshape,
     "Shape": lambda n: n.emit(

@@ -1,0 +1,103 @@
+"""The check between two steps, for any two model files, with figures for each tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from finn_steps.errors import FinnStepsError
+from finn_steps.graph.files import load_model
+from finn_steps.verify import findings
+from finn_steps.verify.agreement import Misfit, Tolerance
+from finn_steps.verify.blame import Alignment
+from finn_steps.verify.comparison import Pair, Run
+from finn_steps.verify.counterparts import MASKED
+from finn_steps.verify.drawing import draw_inputs
+from finn_steps.verify.executor import ExecutionError
+from finn_steps.verify.findings import Finding
+from finn_steps.verify.samples import Arrays, read_arrays, sample_count, stack
+from finn_steps.verify.stages import Files, Stage, carried_feed, with_ports_of
+
+
+@dataclass
+class TensorFigures:
+    tensor: str
+    op_type: str
+    reference: str | None = None
+    rescaled: bool = False  # the reference holds it under another scale or offset, which is taken out
+    max_error: float | None = None
+    cosine: float | None = None
+
+
+@dataclass
+class Comparison:
+    samples: int
+    ties: int = 0
+    finding: Finding | None = None
+    tensors: list[TensorFigures] = field(default_factory=list)
+
+
+def compare_models(first: Path, second: Path, samples: Path | int, tolerance: Tolerance) -> Comparison:
+    """`samples` is a file, or how many to draw."""
+    models = [load_model(path) for path in (first, second)]
+    try:
+        reference = Stage.of(models[0], folder=first.parent)
+        if isinstance(samples, int):
+            feed = stack(reference.program.inputs, draw_inputs(models[0], samples))
+        else:
+            feed = Files(samples, read_arrays(samples), None, None).feed(reference)
+        earlier = Run.of(reference.program, feed)
+    except ExecutionError as error:
+        raise FinnStepsError(f"{first} cannot serve as the reference. {error}") from None
+    result = Comparison(sample_count(feed))
+    try:
+        other = Stage.of(models[1], folder=second.parent)
+        run = Run.of(other.program, _shared_feed(feed, reference, other, second), earlier)
+        earlier = Run.of(reference.program, _shared_feed(run.feed, other, reference, second), earlier)
+        pair = Pair(with_ports_of(earlier, reference, other), run, tolerance)
+    except ExecutionError as error:
+        result.finding = findings.from_error(error, lambda part: carried_feed(feed, reference, Stage(part)))
+        return result
+    except Misfit as error:
+        raise FinnStepsError(f"{second} cannot be compared with {first}: {error}.") from None
+    verdict = pair.judge()
+    result.ties = verdict.ties
+    alignment, rows = pair.aligned(verdict.difference.sample if verdict.difference else 0)
+    if verdict.difference:
+        result.finding = findings.from_difference(pair, verdict.difference, alignment, rows)
+    result.tensors = _figures(alignment, dict(zip(pair.outputs, pair.reference.program.outputs)))
+    return result
+
+
+def _shared_feed(feed: Arrays, source: Stage, target: Stage, path: Path) -> Arrays:
+    if (carried := carried_feed(feed, source, target)) is None:
+        sides = (", ".join(f"{port} {port.dtype}" for port in s.program.inputs) for s in (source, target))
+        raise FinnStepsError(
+            f"{path} takes other inputs than the reference: {' against '.join(sides)}. "
+            "To compare a partition, name its dataflow_parent.onnx."
+        )
+    return carried
+
+
+def _figures(alignment: Alignment, outputs: dict[str, str]) -> list[TensorFigures]:
+    trace, reference, table = alignment.trace, alignment.reference, []
+    for name in trace.program.named_tensors():
+        operation = trace.program.producers.get(name)
+        if operation is None or (operation.node.is_partition and name not in outputs):
+            continue
+        table.append(row := TensorFigures(name, operation.node.proto.op_type))
+        if name in outputs and reference.values[outputs[name]].size == trace.values[name].size:
+            row.reference, expected = outputs[name], reference.flat(outputs[name])
+        elif found := alignment.namesake(name) or alignment.counterpart(name):
+            row.reference, expected = reference.program.graph_name(found.name), found.expected
+            row.rescaled = not np.allclose(found.values, expected, equal_nan=True)
+        else:
+            continue
+        used = (np.abs(trace.flat(name)) < MASKED) & (np.abs(expected) < MASKED)
+        actual, expected = (x[used].astype(np.float64) for x in (trace.flat(name), expected))
+        lengths = np.sqrt(np.square(actual).sum() * np.square(expected).sum())
+        row.max_error = float(np.abs(actual - expected).max(initial=0))
+        row.cosine = float((actual * expected).sum() / lengths) if lengths else float(not row.max_error)
+    return table

@@ -1,0 +1,97 @@
+"""Faults are injected into real builds. Each that changes a value must stop the build at its step."""
+
+import copy
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import pytest
+from qonnx.core.modelwrapper import ModelWrapper
+
+import finn_steps
+from finn_steps.host.boards import Target
+from finn_steps.host.builder import build_config
+from finn_steps.host.step_lookup import resolve_step
+from finn_steps.verify.executor import compile_model
+from finn_steps.verify.samples import stack
+from tests.models import Spec, export
+from tests.verify import builds
+from tests.verify.faults import FAULTS, NotApplicable
+
+pytestmark = pytest.mark.host
+
+SPECS = (
+    Spec(seed=1, mask="causal", norm="batch", layers=2),
+    Spec(seed=2, attention="split", mask="random", quantized_scores=True, residual="separate"),
+    Spec(
+        seed=3, attention="reshape", mask="window", bits=8, norm="layer", activation="gelu", per_channel=True
+    ),
+)
+STEPS = (
+    finn_steps.step_legalize_opset,
+    finn_steps.step_fix_shapes,
+    finn_steps.step_streamline_transformer,
+    finn_steps.step_convert_attention_to_hw,
+    finn_steps.step_convert_layers_to_hw,
+    "step_create_dataflow_partition",
+    "step_specialize_layers",
+)
+SAMPLES = 48
+ROUNDS = 2
+
+
+class Stage(NamedTuple):
+    name: str
+    model: onnx.ModelProto
+    parent: onnx.ModelProto | None
+
+
+def clean_stages(case, folder):
+    cfg = build_config(folder, Target("xcu55c-fsvh2892-2L-e"), synth_clk_period_ns=10.0)
+    model, parent = (
+        ModelWrapper(copy.deepcopy(case.model)),
+        folder / "intermediate_models/dataflow_parent.onnx",
+    )
+    for step in (resolve_step(step) if isinstance(step, str) else step for step in STEPS):
+        model = step(model, cfg)
+        yield Stage(step.__name__, copy.deepcopy(model.model), onnx.load(parent) if parent.exists() else None)
+
+
+def outputs(stage, model, case):
+    """None where the graph breaks its own datatypes."""
+    try:
+        program = compile_model(stage.parent or model, stage.parent and model)
+        return next(iter(program.outputs_for(stack(program.inputs, case.inputs)).values()))
+    except finn_steps.FinnStepsError:
+        return None
+
+
+def test_every_fault_fails_its_step_and_nearly_every_one_its_node(tmp_path):
+    rng, found, missed = np.random.default_rng(0), Counter(), []
+    for spec in SPECS:
+        case, folder = export(spec, SAMPLES), tmp_path / str(spec.seed)
+        cfg = builds.config(folder / "faulty", case.inputs, case.expected, save_intermediate_models=False)
+        stages = list(clean_stages(case, folder))
+        for place, stage in enumerate(stages):
+            earlier, right = (
+                [builds.giving(s.model, s.name) for s in stages[:place]],
+                outputs(stage, stage.model, case),
+            )
+            for fault in FAULTS * ROUNDS:
+                try:
+                    node = fault(model := copy.deepcopy(stage.model), rng)
+                except NotApplicable:
+                    continue
+                if np.array_equal(outputs(stage, model, case), right):
+                    continue
+                records, error = builds.build(case.model, [*earlier, builds.giving(model, stage.name)], cfg)
+                label = f"{fault.__name__} in {node} after {stage.name}, seed {spec.seed}"
+                assert error and stage.name in str(error), label
+                assert (records[-1]["step"], records[-1]["status"]) == (stage.name, "fail"), label
+                found[fault.__name__] += 1
+                if records[-1]["node"].removeprefix("partition_") != node:
+                    missed.append(f"{label}: {error}")
+    print(found, *missed, sep="\n")
+    assert len(found) == len(FAULTS) and sum(found.values()) >= 100
+    assert len(missed) <= 0.05 * sum(found.values()), missed
