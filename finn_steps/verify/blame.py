@@ -172,7 +172,7 @@ def _role(operation: Operation) -> tuple[bool, bool, bool]:
 
 def _has_counterpart(operation: Operation) -> bool:
     """Whether every form of a model holds this operation's result, in some tensor."""
-    return any(_role(operation))
+    return any(_role(operation)) or operation.kernel is kernels.concat
 
 
 def _signature(operation: Operation, digests: dict[str, bytes]) -> tuple[object, ...]:

@@ -111,6 +111,7 @@ class Pair:
     def __init__(self, reference: Run, other: Run, tolerance: Tolerance) -> None:
         self.reference = reference
         self.other = other
+        self._guide = Guide(reference.program)
         ours, theirs = reference.program.outputs, other.program.outputs
         if len(ours) != len(theirs):
             raise Misfit(f"the number of outputs is {len(theirs)}, against {len(ours)}")
@@ -120,52 +121,50 @@ class Pair:
         ]
 
     def judge(self) -> Verdict:
-        verdict, guide = Verdict(), Guide(self.reference.program)
-        wrong = disagreeing(self.reference, self.targets)
+        verdict, wrong = Verdict(), disagreeing(self.reference, self.targets)
         step = self.traceable() if wrong else 1
-        for rows in (wrong[start : start + step] for start in range(0, len(wrong), step)):
-            steering = Steering(self.reference.program, guide, self.other.trace(rows))
-            _, agree = residuals(self.targets, steering.run(take(self.reference.feed, rows)), rows)
-            for row, agrees, forced in zip(rows, agree, np.broadcast_to(steering.forced, len(rows))):
-                ties = int(forced) if agrees else self._search(row, guide)
-                if ties is None:
-                    verdict.difference = _difference(self.targets, self.traces([row], guide)[0].values, row)
+        for start in range(0, len(wrong), step):
+            rows = wrong[start : start + step]
+            ties = self._forced(rows)
+            if None in ties and start:  # tensors that earlier samples left alike may have been paired wrongly
+                self._guide = Guide(self.reference.program)
+                ties = [again if count is None else count for count, again in zip(ties, self._forced(rows))]
+            for row, count in zip(rows, ties):
+                if (count := self._search(row) if count is None else count) is None:
+                    verdict.difference = _difference(self.targets, self._steered([row])[1], row)
                     return verdict
-                verdict.explain(row, ties)
+                verdict.explain(row, count)
         return verdict
-
-    def traces(self, rows: Sequence[int], guide: Guide | None = None) -> tuple[Trace, Trace]:
-        """Both graphs' tensors, with the reference's ties forced to fall as the other's did."""
-        program, other = self.reference.program, self.other.trace(rows)
-        steering = Steering(program, guide or Guide(program), other)
-        return Trace(program, steering.run(take(self.reference.feed, list(rows)))), other
 
     def aligned(self, first: int) -> tuple[Alignment, list[int]]:
         """The traces of one sample and some more, and which samples they are."""
         others = (row for row in range(sample_count(self.other.feed)) if row != first)
         rows = [first, *itertools.islice(others, self.traceable() - 1)]
-        return Alignment(*self.traces(rows)), rows
+        steering, values = self._steered(rows)
+        assert steering.other
+        return Alignment(Trace(self.reference.program, values), steering.other), rows
 
     def traceable(self) -> int:
         """How many samples' tensors fit in memory together."""
         size = max(sum(run.program.footprint(run.feed)) for run in (self.reference, self.other))
         return min(max(TRACE_BYTES // size, 1), MAX_TRACED)
 
-    def _search(self, row: int, guide: Guide) -> int | None:
-        """For a tie in a quantizer that the other graph lacks, or that other samples paired wrongly."""
-        program, feed, other = (
-            self.reference.program,
-            take(self.reference.feed, [row]),
-            self.other.trace([row]),
-        )
-        for each in (guide, Guide(program)):
-            if (
-                ties := TieSearch(program, feed, self.targets, row, each, other)
-                .run(WORK_PER_SAMPLE // 4)
-                .ties
-            ) is not None:
-                return ties
-        return None
+    def _steered(self, rows: list[int]) -> tuple[Steering, Arrays]:
+        """The reference's tensors, with its ties forced to fall as the other graph's did."""
+        steering = Steering(self.reference.program, self._guide, self.other.trace(rows))
+        return steering, steering.run(take(self.reference.feed, rows))
+
+    def _forced(self, rows: list[int]) -> list[int | None]:
+        """For each sample the number of ties, or None where forcing them does not give the other's outputs."""
+        steering, values = self._steered(rows)
+        counts = np.broadcast_to(steering.forced, len(rows)).tolist()
+        return [n if agrees else None for n, agrees in zip(counts, residuals(self.targets, values, rows)[1])]
+
+    def _search(self, row: int) -> int | None:
+        """For a tie in a quantizer whose levels the other graph does not show."""
+        feed, other = take(self.reference.feed, [row]), self.other.trace([row])
+        search = TieSearch(self.reference.program, feed, self.targets, row, self._guide, other)
+        return search.run(WORK_PER_SAMPLE).ties
 
     def _target(self, name: str, counterpart: str, tolerance: Tolerance) -> Target:
         reference, values = self.reference, self.other.results[counterpart]

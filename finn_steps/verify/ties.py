@@ -49,6 +49,8 @@ class Guide:
         return proposal.reshape(own.shape)
 
     def _link(self, trace: Trace, name: str, other: Trace) -> list[_Link]:
+        if self._reference.keys[name] in other.program.keys.values():
+            return []  # the other graph computes it in the same way, so it has the same ties
         links: list[_Link] = []
         for window in DEPTH_WINDOWS:
             candidates = other.near(self._reference.depths[name], window)
@@ -80,7 +82,7 @@ class Steering:
         self.program = program
         self.forced: Any = 0  # per sample
         self._guide = guide
-        self._other = other
+        self.other = other
         self._noise: Noise | None = None
 
     def run(self, feed: Arrays) -> Arrays:
@@ -91,8 +93,8 @@ class Steering:
         return self._noise
 
     def at_site(self, site: Operation, values: Arrays) -> None:
-        if self._guide and self._other:
-            self.force(site, values, self._guide.propose(site, values, self._other))
+        if self._guide and self.other:
+            self.force(site, values, self._guide.propose(site, values, self.other))
 
     def force(self, site: Operation, values: Arrays, proposal: np.ndarray) -> None:
         own = values[site.output]

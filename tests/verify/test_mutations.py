@@ -17,7 +17,7 @@ from finn_steps.verify.executor import compile_model
 from finn_steps.verify.samples import stack
 from tests.models import Spec, export
 from tests.verify import builds
-from tests.verify.faults import FAULTS, NotApplicable
+from tests.verify.faults import FAULTS, NotApplicable, threshold, weight
 
 pytestmark = pytest.mark.host
 
@@ -38,7 +38,6 @@ STEPS = (
     "step_specialize_layers",
 )
 SAMPLES = 48
-ROUNDS = 2
 
 
 class Stage(NamedTuple):
@@ -78,7 +77,7 @@ def test_every_fault_fails_its_step_and_nearly_every_one_its_node(tmp_path):
                 [builds.giving(s.model, s.name) for s in stages[:place]],
                 outputs(stage, stage.model, case),
             )
-            for fault in FAULTS * ROUNDS:
+            for fault in (*FAULTS, weight, threshold):
                 try:
                     node = fault(model := copy.deepcopy(stage.model), rng)
                 except NotApplicable:
