@@ -3,6 +3,7 @@
 from typing import Any
 
 from finn_steps import steps
+from finn_steps.host.nodes import predates_transposes
 
 # The end of FINN+'s own list. Most of these run only if `cfg.generate_outputs` asks for their product.
 TO_BITFILE = (
@@ -42,7 +43,7 @@ def transformer_steps(
         steps.step_convert_layers_to_hw,
         "step_create_dataflow_partition",
         "step_specialize_layers",
-        "step_transpose_decomposition",
+        *([] if predates_transposes() else ["step_transpose_decomposition"]),
         steps.step_fold_transformer,
         # These write no code yet. They mark their nodes, so whatever generates code later gets it right.
         steps.step_fix_elementwise_hls,

@@ -38,6 +38,10 @@ class Layer:
     def has(self, attribute: str) -> bool:
         return attribute in self.op.get_nodeattr_types()
 
+    def is_on(self, option: str) -> bool:
+        """False too on a host that lacks the option."""
+        return self.has(option) and bool(self[option])
+
     def fold(self, folding: Folding) -> None:
         for attribute, value in folding.items():
             self.op.set_nodeattr(attribute, value)
@@ -132,9 +136,9 @@ def faults(layer: Layer) -> Iterator[str]:
         yield f"a word would be wider than {MAX_WORD_BITS} bits"
     if layer.op_type == "MVAU_hls" and layer["SIMD"] * MAX_HLS_INPUT_FOLDS < layer["MW"]:
         yield f"SIMD must be at least MW / {MAX_HLS_INPUT_FOLDS}"
-    if layer.op_type == "MVAU_rtl" and layer["pumpedCompute"] and layer["SIMD"] == 1:
+    if layer.op_type == "MVAU_rtl" and layer.is_on("pumpedCompute") and layer["SIMD"] == 1:
         yield "pumpedCompute needs SIMD above 1"
-    if layer.kind == "MVAU" and layer["pumpedMemory"] and layer["PE"] == layer["SIMD"] == 1:
+    if layer.kind == "MVAU" and layer.is_on("pumpedMemory") and layer["PE"] == layer["SIMD"] == 1:
         yield "pumpedMemory needs PE or SIMD above 1"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from finn_steps.errors import FinnStepsError
 from finn_steps.graph.nodes import HARDWARE_DOMAIN
-from finn_steps.host.setup import INSTALL_FINN_PLUS, has_finn, prepare_finn
+from finn_steps.host.setup import INSTALL_FINN_PLUS, has_finn, has_module, prepare_finn
 
 
 def missing_nodes(op_types: Iterable[str]) -> list[str]:
@@ -26,3 +26,8 @@ def require_nodes(op_types: Iterable[str]) -> None:
             f"The model needs hardware nodes that {lack}: {', '.join(missing)}. "
             f"FINN+ has them: {INSTALL_FINN_PLUS}."
         )
+
+
+def predates_transposes() -> bool:
+    """Whether the host is older than the Shuffle node, and so lacks the step that decomposes it."""
+    return has_finn() and not has_module("finn.transformation.fpgadataflow.transpose_decomposition")
