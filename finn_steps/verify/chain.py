@@ -101,7 +101,9 @@ class Chain:
 
     def _judge(self, current: Checked, result: Result, foreign: bool) -> None:
         last = self._last
-        reference = last and self._reference_for(last, current)
+        reference = self._reference_for(last, current) if last else None
+        if reference is None:
+            self.confirmed = False  # what was shown for other ports says nothing about these
         changed = not last or current.run.spans is not last.run.spans or current.drawn != last.drawn
         if changed and not self.confirmed and self._confirm(current):
             result.compared = True
@@ -131,13 +133,10 @@ class Chain:
 
     def _run(self, stage: Stage, model: ModelProto, ports_may_change: bool) -> Checked:
         last = self._last
-        carried = last and carried_feed(last.run.feed, last.stage, stage)
-        if (
-            last
-            and carried
-            and not last.drawn
-            and (self.confirmed or not stage.adapted or last.stage.adapted)
-        ):
+        carried = carried_feed(last.run.feed, last.stage, stage) if last else None
+        # Samples that were saved for adapted ports are read anew once those ports exist.
+        newly_adapted = last and stage.adapted and not last.stage.adapted and not self.confirmed
+        if last and carried and not last.drawn and not newly_adapted:
             return Checked(stage, Run.of(stage.program, carried, last.run), drawn=False)
         try:
             feed, drawn = self.files.feed(stage), False

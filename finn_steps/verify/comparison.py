@@ -155,7 +155,7 @@ class Pair:
         return steering, steering.run(take(self.reference.feed, rows))
 
     def _forced(self, rows: list[int]) -> list[int | None]:
-        """For each sample the number of ties, or None where forcing them does not give the other's outputs."""
+        """For each sample the number of ties, or None where forcing them leaves a difference."""
         steering, values = self._steered(rows)
         counts = np.broadcast_to(steering.forced, len(rows)).tolist()
         return [n if agrees else None for n, agrees in zip(counts, residuals(self.targets, values, rows)[1])]

@@ -48,6 +48,7 @@ class Session:
         self.records: list[dict[str, Any]] = []
         self.chain: Chain | None = None
         self.parent: ModelProto | None = None
+        self.parent_stamp = _stamp(self.parent_path)
         self.model: Any = None  # what the last step returned
 
     @classmethod
@@ -64,7 +65,6 @@ class Session:
         began, subject = time.perf_counter(), f"The graph that {plan.name} was given"
         try:
             self._take_over(model, plan)
-            parent_before = _stamp(self.parent_path)
             step_began = time.perf_counter()
             try:
                 given, model = model, step(model, self.cfg)
@@ -74,7 +74,7 @@ class Session:
                 result, model = type(model).__name__, given
                 raise BuildError(f"{plan.name} returned {result}. A step must return the model.")
             subject = f"The graph after {plan.name}"
-            self._find_parent(given, model, plan, rewritten=_stamp(self.parent_path) != parent_before)
+            self._find_parent(given, model)
             record |= self._check(model, plan)
         except Failure as failure:
             record |= self._describe(failure, plan, subject)
@@ -93,34 +93,37 @@ class Session:
         if self.model is None:
             self._start(as_proto(model), plan)
         elif model is not self.model and self.chain:  # a step that is not verified came between
-            self._find_parent(self.model, model, plan, rewritten=False)
+            self._find_parent(self.model, model)
             self.chain.check(model.model, self.parent, ports_may_change=True, foreign=True)
 
     def _start(self, model: ModelProto, plan: Plan) -> None:
         resumed = getattr(self.cfg, "start_step", None) is not None
+        first = next(iter(self._step_names()), plan.name) == plan.name and not resumed
+        partitioned = not first and _is_partition(model) and self.parent_path.exists()
         if resumed:
             self.records = self._earlier_records(plan.name)
+        elif getattr(self.cfg, "save_intermediate_models", True) and not partitioned:
+            save_model(model, self.export_path)  # a restart may bring samples that this build lacks
         else:
             self.export_path.unlink(missing_ok=True)
         if (files := Files.of(self.cfg)) is None:
             return
         self.chain = Chain(files, Tolerance.of(self.cfg))
         may_change = plan.ports_may_change or plan.foreign or plan.name == "step_adapt_io"
-        if resumed and _is_partition(model) and self.parent_path.exists():
+        if partitioned:
             self.parent = load_model(self.parent_path)
         if resumed and self.export_path.exists():
             self.chain.start(load_model(self.export_path), None, ports_may_change=True)
             self.chain.check(model, self.parent, ports_may_change=True, foreign=True)
             return
         self.chain.start(model, self.parent, ports_may_change=may_change)
-        if not resumed and getattr(self.cfg, "save_intermediate_models", True):
-            save_model(model, self.export_path)
 
-    def _find_parent(self, given: Any, model: Any, plan: Plan, *, rewritten: bool) -> None:
+    def _find_parent(self, given: Any, model: Any) -> None:
         """From partitioning on, steps see only the partition. An older build's parent does not count."""
+        before, self.parent_stamp = self.parent_stamp, _stamp(self.parent_path)
         if not self.chain or not _is_partition(model.model):
             self.parent = None
-        elif rewritten:
+        elif self.parent_stamp not in (None, before):
             self.parent = load_model(self.parent_path)
         elif self.parent is None and not _is_partition(given.model):
             self.parent = parent_around(given.model, model.model)
@@ -176,8 +179,10 @@ class Session:
 
     def _continues(self, name: str) -> bool:
         """Whether the host has steps after this one, which another `verified` list may hold."""
-        final = (getattr(self.cfg, "steps", None) or [None])[-1]
-        return name not in (getattr(self.cfg, "stop_step", None), getattr(final, "__name__", final))
+        return name not in (getattr(self.cfg, "stop_step", None), *self._step_names()[-1:])
+
+    def _step_names(self) -> list[str]:
+        return [getattr(step, "__name__", str(step)) for step in getattr(self.cfg, "steps", None) or ()]
 
     def _earlier_records(self, start: str) -> list[dict[str, Any]]:
         """Those of the build that made the checkpoint."""

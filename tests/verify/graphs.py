@@ -55,7 +55,7 @@ def quant(x, scale, y):
 
 
 def two_layers(seed=0):
-    """Products of 4-bit values. Every other sum of the first lies on a rounding boundary, up to float noise."""
+    """Two products of 4-bit values. Every other sum of the first lies on a rounding boundary."""
     rng = np.random.default_rng(seed)
     first, second = (rng.integers(-1, 2, shape).astype(np.float32) for shape in ((8, 6), (6, 5)))
     constants = {"w1": first * np.float32(0.7), "w2": second, "s0": 0.3, "s1": 0.42, "zero": 0, "bits": 4}

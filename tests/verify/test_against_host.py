@@ -294,7 +294,7 @@ HARDWARE = {
     "MVAU": mvau,
     "OuterShuffle": unary(X, (2, 6), **SHUFFLE),
     "Pool": pool,
-    "ReplicateStream": unary(X, X, X, X),
+    "ReplicateStream": unary(X, X, X, X, num=3),
     "Requant": requant,
     "Reshape": unary(X, (6, 2), out_shape=[6, 2]),
     "ScaledDotProductAttention": attention,

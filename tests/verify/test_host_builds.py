@@ -13,7 +13,7 @@ from finn_steps.graph.annotations import origin
 from finn_steps.host.boards import Target
 from finn_steps.host.builder import build_config
 from tests.models import Spec, export
-from tests.verify import builds, faults
+from tests.verify import builds, faults, graphs
 
 pytestmark = pytest.mark.host
 
@@ -91,3 +91,44 @@ def test_execute_parent_and_verify_step_run_a_specialized_partition(built):
 
     finn_steps.verify_step(ModelWrapper(str(child)), cfg, "mine", need_parent=True)
     assert len(list(checkpoints.parent.glob("verification_output/verify_mine_*_SUCCESS.npy"))) == 200
+
+
+def test_the_hosts_half_up_thresholds_differ_only_at_ties(tmp_path):
+    steps = ["step_qonnx_to_finn", "step_tidy_up", "step_streamline"]
+    np.save(tmp_path / "x.npy", graphs.samples())
+    cfg = build_config(
+        tmp_path, Target("xc7z020clg400-1"), synth_clk_period_ns=10.0, verify_input_npy=tmp_path / "x.npy"
+    )
+    records, error = builds.build(graphs.two_layers(), steps, cfg)
+    assert error is None and builds.statuses(records) == ["ties"] * 3
+
+
+def test_a_step_that_sets_cppsim_has_the_host_run_the_nodes_program(tmp_path):
+    """A script takes the place of the compiled node, and gives zeros on its second stream."""
+    np.save(tmp_path / "zeros.npy", np.zeros((1, 1, 4), np.float32))
+    program = tmp_path / "node_model"
+    program.write_text(
+        f"#!/bin/sh\ncd '{tmp_path}'\ncp input_0.npy output_0.npy\ncp zeros.npy output_1.npy\n"
+    )
+    program.chmod(0o755)
+
+    def fork(**mode):
+        layer = graphs.hardware(
+            "DuplicateStreams_hls",
+            "x",
+            "a b",
+            NumChannels=4,
+            PE=4,
+            NumOutputStreams=2,
+            inputDataType="INT4",
+            **mode,
+        )
+        layer.domain += ".hls"
+        return graphs.model_of([layer], {"x": (1, 4)}, {"a": (1, 4), "b": (1, 4)})
+
+    simulated = fork(exec_mode="cppsim", code_gen_dir_cppsim=str(tmp_path), executable_path=str(program))
+    x = np.float32([[1, 2, 3, 4], [5, 6, 7, -8]])
+    outputs = finn_steps.execute(simulated, {"x": x})
+    assert np.array_equal(outputs["a"], x) and not outputs["b"].any()
+    records, _ = builds.build(fork(), [builds.giving(simulated)], builds.config(tmp_path / "out", x))
+    assert (records[-1]["status"], records[-1]["node"]) == ("fail", "make_a")

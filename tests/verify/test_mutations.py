@@ -28,15 +28,7 @@ SPECS = (
         seed=3, attention="reshape", mask="window", bits=8, norm="layer", activation="gelu", per_channel=True
     ),
 )
-STEPS = (
-    finn_steps.step_legalize_opset,
-    finn_steps.step_fix_shapes,
-    finn_steps.step_streamline_transformer,
-    finn_steps.step_convert_attention_to_hw,
-    finn_steps.step_convert_layers_to_hw,
-    "step_create_dataflow_partition",
-    "step_specialize_layers",
-)
+STEPS = finn_steps.transformer_steps()[:7]  # up to specialization
 SAMPLES = 48
 
 
@@ -89,7 +81,7 @@ def test_every_fault_fails_its_step_and_nearly_every_one_its_node(tmp_path):
                 assert error and stage.name in str(error), label
                 assert (records[-1]["step"], records[-1]["status"]) == (stage.name, "fail"), label
                 found[fault.__name__] += 1
-                if records[-1]["node"].removeprefix("partition_") != node:
+                if records[-1]["node"] != node:
                     missed.append(f"{label}: {error}")
     print(found, *missed, sep="\n")
     assert len(found) == len(FAULTS) and sum(found.values()) >= 100
