@@ -223,6 +223,12 @@ class Chain:
         if error.program:
             self._carry_names(error.program)
         finding = findings.from_error(error, feed_for)
+        if self._last is None:
+            finding.text += (
+                " The graph before this step fails too, so look at the export and the samples, "
+                "or list step_legalize_opset first."
+            )
+            finding.blames_step = False
         if error.program and error.node and not finding.exported and (feed := feed_for(error.program)):
             written = [op.output for op in error.program.operations if op.node is error.node]
             rows = list(range(min(sample_count(feed), 2)))

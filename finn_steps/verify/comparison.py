@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -111,6 +112,7 @@ class Pair:
     def __init__(self, reference: Run, other: Run, tolerance: Tolerance) -> None:
         self.reference = reference
         self.other = other
+        self._tolerance = tolerance
         self._guide = Guide(reference.program)
         ours, theirs = reference.program.outputs, other.program.outputs
         if len(ours) != len(theirs):
@@ -149,6 +151,11 @@ class Pair:
         size = max(sum(run.program.footprint(run.feed)) for run in (self.reference, self.other))
         return min(max(TRACE_BYTES // size, 1), MAX_TRACED)
 
+    @functools.cached_property
+    def _reversed(self) -> Pair | None:
+        ranks = any(target.scores for target in self.targets)
+        return None if ranks else Pair(self.other, self.reference, self._tolerance)
+
     def _steered(self, rows: list[int]) -> tuple[Steering, Arrays]:
         """The reference's tensors, with its ties forced to fall as the other graph's did."""
         steering = Steering(self.reference.program, self._guide, self.other.trace(rows))
@@ -161,7 +168,9 @@ class Pair:
         return [n if agrees else None for n, agrees in zip(counts, residuals(self.targets, values, rows)[1])]
 
     def _search(self, row: int) -> int | None:
-        """For a tie in a quantizer whose levels the other graph does not show."""
+        """For a tie that only the other graph rounds in floats, or whose level that graph does not show."""
+        if self._reversed and (ties := self._reversed._forced([row])[0]) is not None:
+            return ties
         feed, other = take(self.reference.feed, [row]), self.other.trace([row])
         search = TieSearch(self.reference.program, feed, self.targets, row, self._guide, other)
         return search.run(WORK_PER_SAMPLE).ties

@@ -32,7 +32,7 @@ class Finding:
     expected: float | None = None
     actual: float | None = None
     origin: str | None = None  # the reference's tensor that the node's result stands for
-    of_expected: bool = False  # the fault may lie in the expected outputs, and not in a step
+    blames_step: bool = True  # otherwise the fault may lie in the user's files
     reproducer: ModelProto | None = None
     arrays: dict[str, Arrays] = field(default_factory=dict)  # the reproducer's, by role
 
@@ -100,7 +100,7 @@ def from_expected(run: Run, difference: Difference, path: Path, *, exported: boo
     place = _element(name, run.results[name], difference.position)
     where = f"The {subject} disagrees with {path}: on sample {difference.sample}, {place}"
     finding = _unexplained(where, difference.own, difference.other)
-    finding.sample, finding.of_expected = difference.sample, True
+    finding.sample, finding.blames_step = difference.sample, False
     if exported:
         finding.text += " Compute the expected outputs from these samples, with the model in evaluation mode."
     return finding

@@ -147,13 +147,13 @@ class Session:
             "samples": result.samples if result.compared else 0,
             "ties": chain.ties,
             "undecided": chain.undecided,
-            "reference": "expected" if chain.confirmed else "exported",
+            "reference": "expected" if chain.confirmed and chain.undecided < result.samples else "exported",
         }
 
     def _describe(self, failure: Failure, plan: Plan, subject: str) -> dict[str, Any]:
         finding, name = failure.finding, re.sub(r"[^\w.-]", "_", plan.name)
         saved = finding.save(self.export_path.with_name(f"verify_{name}_reproducer.onnx"))
-        lead = f"Verification failed at {plan.name}." if finding.of_expected else f"{subject} is wrong."
+        lead = f"{subject} is wrong." if finding.blames_step else f"Verification failed at {plan.name}."
         message = f"{lead} {finding.describe()}" + (
             f" It is saved with its inputs as {saved}." if saved else ""
         )
@@ -169,7 +169,8 @@ class Session:
         self.model, failed = model, record["status"] == "fail"
         if failed or (plan.last and not self._continues(plan.name)):
             Session._current = None
-        verified = record["status"] in ("pass", "ties") and plan.last
+        checked = [each["status"] in ("pass", "ties") for each in self.records]
+        verified = plan.last and checked[-1] and (all(checked) or record["reference"] == "expected")
         write_text(
             self.report_path,
             json.dumps({"format": FORMAT, "verified": verified, "steps": self.records}, indent=1),

@@ -102,12 +102,13 @@ def test_a_step_that_raises_leaves_the_report(tmp_path):
     assert statuses(report(cfg)["steps"]) == ["pass", "fail"] and "lost" in report(cfg)["steps"][1]["reason"]
 
 
-def test_a_graph_that_cannot_run_fails_the_step_that_made_it(tmp_path):
+@pytest.mark.parametrize("weights", ["w1", "nowhere"])
+def test_a_graph_that_cannot_run_fails_the_step_that_made_it(tmp_path, weights):
     broken = two_layers()
-    broken.graph.node[3].input[1] = "w1"
+    broken.graph.node[3].input[1] = weights
     records, error = build(two_layers(), [KEEP, giving(broken)], config(tmp_path, X))
     assert (records[-1]["step"], records[-1]["node"]) == ("step_replace", "make_y")
-    assert "cannot be executed" in str(error)
+    assert "MatMul node 'make_y'" in str(error)
 
 
 def test_an_unchanged_computation_is_not_run_again_but_its_types_are_checked(tmp_path, monkeypatch):
@@ -203,3 +204,15 @@ def test_compare_refuses_models_with_other_inputs(tmp_path, capsys):
     onnx.save(classifier(), b := str(tmp_path / "b.onnx"))
     assert main(["compare", a, b]) == 2
     assert "other inputs" in capsys.readouterr().err
+
+
+def test_ties_are_found_whichever_graph_rounds_in_floats(tmp_path):
+    assert statuses(build(two_layers_on_integers(), [KEEP], config(tmp_path, X))[0]) == ["ties"]
+    assert statuses(build(two_layers_on_integers(late_by=2), [KEEP], config(tmp_path, X))[0]) == ["fail"]
+
+
+def test_samples_that_no_graph_can_take_are_not_blamed_on_the_step(tmp_path):
+    ids = np.array([[0, 7]])
+    model = model_of([node("Gather", "table ids", "y")], {"ids": ids}, {"y": (1, 2)}, {"table": [1, 2, 3]})
+    _, error = build(model, [giving(model)], config(tmp_path, ids))
+    assert "the table has 3 rows" in str(error) and "look at the export and the samples" in str(error)

@@ -97,13 +97,19 @@ class _Compiler:
         program.datatypes.update((rename(name), datatype) for name, datatype in declared.items())
         for name, tensor in index.initializers.items():
             program.constants[rename(name)] = numpy_helper.to_array(tensor)[None]
+        if graph.sparse_initializer:
+            raise ExecutionError(
+                "Sparse initializers cannot be executed. Export the weights as dense tensors."
+            )
         if self.simulate and simulates(model):
             self._add_stitched(model, rename, opsets)
             return
         try:
             nodes = sorted_nodes(graph)
         except FinnStepsError as error:
-            raise ExecutionError(str(error)) from None
+            known = {*index.producers, *index.initializers, *(port.name for port in graph.input)}
+            dangling = (_renamed(n, rename, opsets) for n in graph.node if not known.issuperset(reads(n)))
+            raise ExecutionError(str(error).partition(". ")[0], next(dangling, None)) from None
         annotated: set[str] = set()
         for source in nodes:
             node = _renamed(source, rename, opsets)

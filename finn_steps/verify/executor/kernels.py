@@ -258,6 +258,8 @@ def count_thresholds(x: Array, thresholds: Array, *, axis: int | None, bias: flo
         count = np.zeros_like(x, np.uint8)
         for column in np.ascontiguousarray(table.T):
             count += (x >= column).view(np.uint8)
+    elif channels == 1:  # searched from above, so that NaN reaches no threshold
+        count = steps - np.searchsorted(-table[0, ::-1], -x)  # type: ignore[assignment]
     else:
         count = _search(x, table)
     return np.add(count, bias, dtype=np.float32, casting="unsafe").swapaxes(axis, -1)
