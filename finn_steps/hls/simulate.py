@@ -23,6 +23,7 @@ from finn_steps.hls.attention import AttentionRepair
 from finn_steps.hls.compiler import CompileError, Compiler, workers
 from finn_steps.hls.elementwise import ElementwiseRepair
 from finn_steps.hls.node_program import NodeProgram, NotSimulated, RunError
+from finn_steps.hls.repair import log
 from finn_steps.hls.ties import output_bounds
 from finn_steps.host import prepare_finn
 from finn_steps.host.codegen import HLS_DOMAIN, operator
@@ -136,6 +137,8 @@ def _compile(trials: list[Trial], compiler: Compiler) -> None:
         else:
             # The library may want more of Vitis than the open headers have, which is not the node's fault.
             trial.end("skipped", compiler.excuse(built))
+            if not built.missing_header:
+                log.warning("%s may fail in Vitis HLS too: %s", label(trial.node), trial.reason)
 
 
 def _run(trial: Trial, model: ModelWrapper, tensors: Arrays, samples: range) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from functools import cache
 from multiprocessing.reduction import ForkingPickler
+from pickle import DEFAULT_PROTOCOL
 from typing import Any
 
 from onnx import NodeProto, helper
@@ -60,7 +61,7 @@ def _restore(serialized: bytes) -> NodeProto:
 
 def _send_to_worker(node: NodeProto) -> Any:
     """A spawned worker starts empty. Unpickling a marked node makes it import this package."""
-    return (_restore, (node.SerializeToString(),)) if mark_of(node) else node.__reduce__()
+    return (_restore, (node.SerializeToString(),)) if mark_of(node) else node.__reduce_ex__(DEFAULT_PROTOCOL)
 
 
 CustomOp.__new__ = staticmethod(_new)

@@ -62,8 +62,7 @@ def test_output_type_holds_every_result(kind, lhs, rhs, needed):
         *np.meshgrid(*(values_of(t).astype(int) for t in (lhs, rhs)))
     )
     narrow = minimized(model).get_tensor_datatype("out")
-    assert not all(map(narrow.allowed, results.ravel().tolist())) or kind == "BitwiseOr"
-    assert narrow.name != needed
+    assert not all(map(narrow.allowed, results.ravel().tolist()))
     for repaired in (fix(minimized(model), None), minimized(fix(model, None))):
         assert (
             repaired.get_tensor_datatype("out").name

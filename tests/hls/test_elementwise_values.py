@@ -89,7 +89,10 @@ def test_broadcasts(tmp_path):
         operands = [random.integers(-1024, 1024, shape) for shape in pair]
         cases.append(case("Sub", ("INT11", "INT11"), operands, next(placements), PE=pe))
         expected.append(operands[0] - operands[1])
-    assert_equal(cases, expected, tmp_path)
+    # Words beyond ap_int's default limit of 1024 bits.
+    operands = [random.integers(-1024, 1024, (2, 512)) for _ in range(2)]
+    cases.append(case("Sub", ("INT11", "INT11"), operands, PLACEMENTS[0], PE=512))
+    assert_equal(cases, [*expected, operands[0] - operands[1]], tmp_path)
 
 
 def test_floats_and_fixed_point(tmp_path):

@@ -1,14 +1,17 @@
 """The repair is what the host generates later: in a new process, after renaming, and in spawned workers."""
 
 import os
+import pickle
 import subprocess
 import sys
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from finn_steps import step_fix_elementwise_hls
+from finn_steps.host.codegen import operator
 from tests.hls.graphs import elementwise
 
 pytestmark = pytest.mark.host
@@ -34,6 +37,13 @@ cfg = DataflowBuildConfig(
 )
 sys.exit(build_dataflow_cfg("", cfg))
 """
+
+
+def test_other_nodes_are_the_hosts_own():
+    node = elementwise("Add", ("INT2", (4,)), ("INT2", (4,)), "INT3").graph.node[0]
+    assert type(operator(node)).__module__.startswith("finn.")
+    sent = bytes(ForkingPickler.dumps(node))
+    assert b"finn_steps" not in sent and pickle.loads(sent) == node
 
 
 def test_resumed_build_with_a_new_name_and_spawned_workers(tmp_path):
