@@ -60,13 +60,11 @@ def _json(result: Comparison, saved: Path | None) -> str:
 
 
 def _text(result: Comparison, args: argparse.Namespace, saved: Path | None) -> str:
-    rows = [("Tensor of B", "Node", "Tensor of A", "Max error", "Cosine")]
+    rows = [("Max error", "Cosine", "Node", "Tensor of B, and its counterpart in A")]
     for row in result.tensors:
-        known = row.max_error is not None
-        figures = (f"{row.max_error:.3g}", f"{row.cosine:.6f}") if known else ("", "")
-        rows.append(
-            (row.tensor, row.op_type, (row.reference or "none") + " (rescaled)" * row.rescaled, *figures)
-        )
+        figures = ("-", "-") if row.reference is None else (f"{row.max_error:.3g}", f"{row.cosine:.6f}")
+        counterpart = "" if row.reference in (None, row.tensor) else f" = {row.reference}"
+        rows.append((*figures, row.op_type, row.tensor + counterpart + " (rescaled)" * row.rescaled))
     widths = [max(map(len, column)) for column in zip(*rows)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if result.tensors else []
     samples = f"{count(result.samples, 'sample')} " + (

@@ -49,10 +49,29 @@ class Alignment:
         self._equal = {digest: name for name, digest in reversed(self._their_digests.items())}
 
     def blame(self, output: str) -> Blame | None:
-        """Walk back from a wrong output, through all that the reference does not confirm."""
-        program = self.trace.program
-        if (last := program.source(output)) is None:
+        """Where a wrong output comes from."""
+        if (last := self.trace.program.source(output)) is None:
             return None
+        blame, edited = self._by_values(last), self._only_edit(last)
+        if edited and edited is not blame.node:
+            return Blame(edited, blame.tensor, blame.counterpart, None)
+        return blame
+
+    def _only_edit(self, last: Operation) -> Node | None:
+        """The node that was changed or rewired, if the rest of the graph is the reference's."""
+        program, reference = self.trace.program, self.reference.program
+        keys, recipes = set(reference.keys.values()), set(map(reference.recipe, reference.operations))
+        edits = [
+            op
+            for op in self._ancestors(last, lambda name: program.keys[name] in keys)
+            if program.recipe(op) not in recipes or all(program.keys[name] in keys for name in op.inputs)
+        ]
+        nodes = {op.node for op in edits}
+        return nodes.pop() if len(nodes) == 1 and not all(self._same(op.output) for op in edits) else None
+
+    def _by_values(self, last: Operation) -> Blame:
+        """Walk back through all that the reference does not confirm."""
+        program = self.trace.program
         suspects = self._ancestors(last, self._confirmed)
         wrong = (op for op in suspects if self.counterpart(op.output) and not self._keeps_order(op))
         diverging = next((op for op in wrong if op.kernel not in kernels.REARRANGE), last)

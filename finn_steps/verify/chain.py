@@ -5,6 +5,7 @@ A chain is stricter than holding every graph against the export. Two integer gra
 
 from __future__ import annotations
 
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -191,14 +192,19 @@ class Chain:
         if self._last is None:
             return
         before, exported = self._last.run.program, self._last is self._export
-        names = {
-            before.keys[op.output]: op.node.exported or (op.node.name if exported else None)
-            for op in before.operations
-            if not op.copies
-        }
-        for op in program.operations:
-            if not op.copies:
-                op.node.exported = op.node.exported or names.get(program.keys[op.output])
+        names: defaultdict[bytes, set[str | None]] = defaultdict(set)
+        for op in before.operations:
+            for key in () if op.copies else (before.keys[op.output], before.recipe(op)):
+                names[key].add(op.node.exported or (op.node.name if exported else None))
+        computing = [op for op in program.operations if not op.copies and not op.node.exported]
+        # Failing that, a node that alone has these constants is the same.
+        weighted = [op for op in computing if any(name in program.constants for name in op.inputs)]
+        keyed = [(op, program.keys[op.output]) for op in computing] + [
+            (op, program.recipe(op)) for op in weighted
+        ]
+        for op, key in keyed:
+            if not op.node.exported and len(names[key]) == 1:
+                (op.node.exported,) = names[key]
 
     def _name(self, run: Run, tensor: str, rows: list[int]) -> str | None:
         """The exported node behind a tensor: as carried along, or else by its values."""

@@ -132,3 +132,23 @@ def test_a_step_that_sets_cppsim_has_the_host_run_the_nodes_program(tmp_path):
     assert np.array_equal(outputs["a"], x) and not outputs["b"].any()
     records, _ = builds.build(fork(), [builds.giving(simulated)], builds.config(tmp_path / "out", x))
     assert (records[-1]["status"], records[-1]["node"]) == ("fail", "make_a")
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        Spec(bits=2, heads=4, tokens=8),
+        Spec(bits=8, weight_bits=8, embed=32, hidden=64, tokens=16, norm="layer", activation="gelu"),
+    ],
+)
+def test_no_false_alarm_on_a_thousand_unfiltered_samples(tmp_path, spec):
+    case = export(spec, 1000)
+    cfg = builds.config(tmp_path, case.inputs, case.expected)
+    records, error = builds.build(case.model, finn_steps.transformer_steps()[:5], cfg)
+    assert error is None
+    assert (records[-1]["samples"], records[-1]["undecided"], records[-1]["reference"]) == (
+        1000,
+        0,
+        "expected",
+    )
+    assert records[-1]["ties"] or spec.bits < 8

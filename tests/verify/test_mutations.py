@@ -83,6 +83,6 @@ def test_every_fault_fails_its_step_and_nearly_every_one_its_node(tmp_path):
                 found[fault.__name__] += 1
                 if records[-1]["node"] != node:
                     missed.append(f"{label}: {error}")
-    print(found, *missed, sep="\n")
+    print(dict(found), f"{len(missed)} with another node:", *missed, sep="\n")
     assert len(found) == len(FAULTS) and sum(found.values()) >= 100
     assert len(missed) <= 0.05 * sum(found.values()), missed

@@ -85,6 +85,10 @@ class Operation:
         return self.kernel is kernels.identity and self.shape is None
 
     @property
+    def description(self) -> str:
+        return repr((self.kernel.__name__, self.options, self.shape))
+
+    @property
     def moves(self) -> bool:
         return self.kernel in kernels.MOVE
 
@@ -244,11 +248,15 @@ class Program:
         for name, value in self.constants.items():
             keys[name] = _digest(repr((value.shape, value.dtype)), value.tobytes())
         for op in self.operations:
-            recipe = repr((op.kernel.__name__, op.options, op.shape))
             for place, name in enumerate(op.outputs):
                 arguments = [keys[tensor] for tensor in op.inputs]
-                keys[name] = arguments[0] if op.copies else _digest(f"{recipe}{place}", *arguments)
+                keys[name] = arguments[0] if op.copies else _digest(f"{op.description}{place}", *arguments)
         return keys
+
+    def recipe(self, op: Operation) -> bytes:
+        """A digest of what an operation does, with its constants, whatever streams it does it to."""
+        constants = (self.keys[name] if name in self.constants else b"stream" for name in op.inputs)
+        return _digest(op.description, *constants)
 
     @functools.cached_property
     def results(self) -> list[str]:
