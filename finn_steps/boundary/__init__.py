@@ -8,7 +8,6 @@ the original or in the adapted form:
 
 Expected outputs convert in the same way, and `Adaptation.to_original` takes results back. For a model
 that is yet to be adapted, use `planned_adaptations(model, spec)` and `Adaptation.as_original`.
-`Adaptation.loss` tells how far a port moves samples that do not lie on its grid.
 """
 
 from finn_steps.boundary.adapt import adapt_io

@@ -95,17 +95,6 @@ class Adaptation:
             return self.to_original(self.as_port(samples))
         return _permuted(samples, self.inverse_perm if in_port_layout else (), self.port_shape)
 
-    def loss(self, samples: np.ndarray) -> float:
-        """The most that a value of the user's samples moves by passing through the port.
-
-        Where an input's loss is above float noise, the adapted model computes on other values than those
-        that the user's expected outputs belong to.
-        """
-        before, after = self.as_original(samples), self.to_original(self.as_port(samples))
-        return float(
-            np.abs(before.astype(np.float64).ravel() - after.astype(np.float64).ravel()).max(initial=0)
-        )
-
     def _encoded(self, values: np.ndarray) -> np.ndarray:
         if self.scale:
             whole, fraction = np.divmod(self.parameter(self.zero_point), 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ def _scaled(plain: Adaptation, entry: Mapping[str, Any]) -> Adaptation:
         raise FinnStepsError(f"zero_point is {list(zero_point)}. An output's must be whole.")
     lengths = {len(scale), len(zero_point)} - {1}
     axis = _channel_axis(plain.port_shape, entry, lengths) if lengths else -1
-    return Adaptation(**{**vars(plain), "scale": scale, "zero_point": zero_point, "axis": axis})
+    return replace(plain, scale=scale, zero_point=zero_point, axis=axis)
 
 
 def _channel_axis(shape: Shape | None, entry: Mapping[str, Any], lengths: set[int]) -> int:

@@ -24,15 +24,15 @@ DATA_TYPES = {
     for code, bits in WIDTHS.items()
     if stem != "float" or bits >= 16
 } | {0x0226: "bfloat16", 0x0508: "bool", 0x0608: "string"}
-#: The axis formats that order the same axes in two ways, the usual one of ONNX first.
-FORMAT_PAIRS = (
-    ("NCS", "NSC"),
-    ("NCHW", "NHWC"),
-    ("NCDHW", "NDHWC"),
-    ("NCF", "NFC"),
-    ("TNF", "NTF"),
-    ("TBF", "BTF"),
-)
+#: The axis formats that order the same axes in two ways: ONNX's usual order, and QNN's.
+FORMATS = {
+    **dict.fromkeys(("NCS", "NCHW", "NCDHW", "NCF"), layout.CHANNELS_FIRST),
+    **dict.fromkeys(("NSC", "NHWC", "NDHWC", "NFC"), layout.CHANNELS_LAST),
+    **dict.fromkeys(("TNF", "TBF"), "TNF"),
+    **dict.fromkeys(("NTF", "BTF"), "NTF"),
+}
+#: These say that the converter kept the model's order.
+UNMOVED = ("NONTRIVIAL", "ANY")
 QUANTIZED_IN_ONNX = ("int8", "uint8", "int16", "uint16")
 
 
@@ -105,14 +105,13 @@ def _perm(tensor: Mapping[str, Any], own: Adaptation, dims: tuple[int, ...]) -> 
                 f"permute_order_to_src {list(order)} does not permute the dims {list(dims)}."
             )
         return tuple(np.argsort(order).tolist())
-    wanted, source = tensor.get("axis_format"), tensor.get("src_axis_format")
-    pair = next((pair for pair in FORMAT_PAIRS if wanted in pair), None)
-    if pair and len(dims) > 2 and source in pair:
-        return layout.between(str(source), str(wanted), len(dims))
-    likely = []
-    if pair and len(dims) > 2 and "C" in pair[0]:
-        likely.append(layout.between(pair[0], str(wanted), len(dims)))
-    if wanted not in (None, "NOT_YET_DEFINED") or "permute_order_to_src" in tensor:
+    stated = [str(tensor.get(key)).upper() for key in ("axis_format", "src_axis_format")]
+    wanted, source = (FORMATS.get(name) if len(dims) > 2 else None for name in stated)
+    channels = wanted in (layout.CHANNELS_FIRST, layout.CHANNELS_LAST)
+    if wanted and source and channels == (source in (layout.CHANNELS_FIRST, layout.CHANNELS_LAST)):
+        return layout.between(source, wanted, len(dims))
+    likely = [layout.between(layout.CHANNELS_FIRST, wanted, len(dims))] if wanted and channels else []
+    if wanted or stated[0] in UNMOVED or "permute_order_to_src" in tensor:
         likely.append(tuple(range(len(dims))))
     shape = own.original_shape or (None,) * len(dims)
     return next((perm for perm in likely if layout.explains(perm, shape, dims)), None)
@@ -124,7 +123,8 @@ def _quantization(tensor: Mapping[str, Any], own: Adaptation, dtype: str) -> dic
     try:
         parameters = tensor.get("quant_params") or {}
         per_axis = parameters.get("axis_scale_offset") or {}
-        pairs = per_axis.get("scale_offsets") or [parameters.get("scale_offset") or {}]
+        per_tensor = parameters.get("bw_scale_offset") or parameters.get("scale_offset") or {}
+        pairs = per_axis.get("scale_offsets") or [per_tensor]
         scale = [pair.get("scale", 0) for pair in pairs]
         zero_point = [-pair.get("offset", 0) for pair in pairs]
     except (AttributeError, TypeError):

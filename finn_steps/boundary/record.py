@@ -10,8 +10,8 @@ from onnx import ModelProto
 
 from finn_steps.boundary.adaptation import Adaptation
 from finn_steps.errors import FinnStepsError
+from finn_steps.graph.annotations import metadata, set_metadata
 from finn_steps.graph.index import ports
-from finn_steps.graph.order import keep_only
 
 METADATA_KEY = "finn_steps.adapted_ports"
 
@@ -22,7 +22,7 @@ def adaptations(model: ModelProto) -> dict[str, Adaptation]:
     The host renames ports, so one whose name is gone is found by its position. A dataflow partition
     inherits the metadata but has ports of its own: ask the parent model.
     """
-    text = next((entry.value for entry in model.metadata_props if entry.key == METADATA_KEY), "[]")
+    text = metadata(model, METADATA_KEY) or "[]"
     found = {}
     try:
         for entry in json.loads(text):
@@ -48,8 +48,7 @@ def record(model: ModelProto, adapted: Mapping[str, Adaptation]) -> None:
         entries.append(
             {"name": name, "position": names.index(name), "among": len(names), **asdict(adaptation)}
         )
-    keep_only(model.metadata_props, lambda entry: entry.key != METADATA_KEY)
-    model.metadata_props.add(key=METADATA_KEY, value=json.dumps(entries))
+    set_metadata(model, METADATA_KEY, json.dumps(entries))
 
 
 def _port_names(model: ModelProto, inputs: bool) -> list[str]:

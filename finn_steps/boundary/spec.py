@@ -34,7 +34,7 @@ def planned_adaptations(model: ModelProto, spec: Spec) -> dict[str, Adaptation]:
         )
     planned = adaptations(model)
     infos = {info.name: info for info in (*ports(model.graph), *model.graph.output)}
-    inputs = {info.name for info in model.graph.input} - {t.name for t in model.graph.initializer}
+    inputs = {info.name for info in ports(model.graph)}
     is_qnn = qnn.is_qnn(mapping)
     entries = qnn.entries(mapping, inputs, infos) if is_qnn else _entries(mapping, infos)
     for name, info in infos.items():

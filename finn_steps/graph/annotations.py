@@ -1,6 +1,6 @@
-"""What the graph says beside its nodes: datatypes, and where a node came from."""
+"""What a model says beside its nodes: datatypes, metadata, and where a node came from."""
 
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto
 
 DATATYPE_KEY = "finn_datatype"
 ORIGIN_PREFIX = "exported as: "
@@ -22,6 +22,15 @@ def annotate(graph: GraphProto, tensor: str, key: str, value: str) -> None:
     graph.quantization_annotation.add(tensor_name=tensor).quant_parameter_tensor_names.add(
         key=key, value=value
     )
+
+
+def metadata(model: ModelProto, key: str) -> str | None:
+    return next((entry.value for entry in model.metadata_props if entry.key == key), None)
+
+
+def set_metadata(model: ModelProto, key: str, value: str) -> None:
+    entry = next((entry for entry in model.metadata_props if entry.key == key), None)
+    (entry or model.metadata_props.add(key=key)).value = value
 
 
 def origin(node: NodeProto) -> str:

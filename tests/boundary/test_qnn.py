@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto
 
 from finn_steps import FinnStepsError, adapt_io
+from finn_steps.boundary import adaptations
 from finn_steps.cli import main
 from tests.boundary.cases import FRAME, adapted, dims_of, fixed_point, net, passthrough
 from tests.shapes.graphs import ops, parse, run
@@ -153,3 +154,29 @@ def test_broken_json_leaves_no_output(files, capsys):
     spec.write_text('{"graph": \n}')
     assert main(["adapt-io", "-m", str(model), "--qnn_json", str(spec)]) == 2
     assert "line 2" in capsys.readouterr().err and len(list(model.parent.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("stated", "perm"),
+    [
+        ({"axis_format": "NCHW", "src_axis_format": "NSC"}, (0, 3, 1, 2)),
+        ({"axis_format": "NHWC", "src_axis_format": "NCS"}, (0, 2, 3, 1)),
+        ({"axis_format": "nsc"}, (0, 2, 3, 1)),
+        ({"axis_format": "NSC", "src_axis_format": "NHWC"}, ()),
+        ({"axis_format": "NONTRIVIAL"}, ()),
+    ],
+)
+def test_any_two_spellings_of_a_layout_settle_equal_dims(stated, perm):
+    spec = net({"dims": [1, 3, 3, 3], "data_type": 0x0216, **stated})
+    assert adaptations(adapted(passthrough("1,3,3,3"), spec))["x"].perm == perm
+
+
+def test_an_unknown_axis_format_does_not_settle_equal_dims():
+    with pytest.raises(FinnStepsError, match="permute_order_to_src"):
+        adapt_io(passthrough("1,3,3,3"), net({"dims": [1, 3, 3, 3], "axis_format": "SIDEWAYS"}))
+
+
+def test_a_scale_beside_a_bit_width_quantizes():
+    encoding = {"bw_scale_offset": {"bitwidth": 8, "scale": 0.5, "offset": -3}}
+    port = adaptations(adapted(passthrough(), net({"data_type": 0x0408, "quant_params": encoding})))["x"]
+    assert (port.scale, port.zero_point) == ((0.5,), (3,))

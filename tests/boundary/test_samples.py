@@ -29,7 +29,6 @@ def test_samples_in_any_form_convert_both_ways(samples, index):
     port = planned_adaptations(passthrough(), SPEC)["x"]
     np.testing.assert_array_equal(port.as_port(samples[index]), CODES[index], strict=True)
     np.testing.assert_array_equal(port.as_original(samples[index]), VALUES[index], strict=True)
-    assert port.loss(samples[index]) == 0
 
 
 def test_the_type_tells_the_form_where_the_shape_cannot():
@@ -49,7 +48,6 @@ def test_arrays_convert_as_the_graph_does():
     model = adapt_io(passthrough(), {"x": {}, "y": SPEC["*"]})
     port = adaptations(model)["y"]
     np.testing.assert_array_equal(port.to_port(x), run(model, {"x": x})["y"], strict=True)
-    assert port.loss(x) == pytest.approx(max(x.max() - 127 / 128, -1 - x.min()))
 
 
 def test_samples_of_neither_form_are_refused():
