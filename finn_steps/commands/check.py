@@ -9,9 +9,8 @@ from typing import Any
 from finn_steps.errors import BuildError
 from finn_steps.graph.files import check_output_path, load_model, save_model
 from finn_steps.graph.index import ports
-from finn_steps.shapes import Diagnosis
+from finn_steps.shapes import Diagnosis, diagnose
 from finn_steps.shapes.arguments import add_pin_arguments, parse_pins, pin_files
-from finn_steps.shapes.check import check
 from finn_steps.shapes.samples import sample_shapes
 from finn_steps.shapes.tensors import Tensor, show
 
@@ -34,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     model = load_model(args.model)
     shapes, values = parse_pins(model, args)
     sampled = sample_shapes(args.input, ports(model.graph), optional=values) if args.input else {}
-    diagnosis = check(model, sampled | shapes, values)
+    diagnosis = diagnose(model, sampled | shapes, values)
     written = args.output if all(problem.repairable for problem in diagnosis.problems) else None
     if written:
         save_model(diagnosis.model, written)

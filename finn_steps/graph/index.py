@@ -29,6 +29,8 @@ def static_shape(info: ValueInfoProto) -> tuple[int, ...] | None:
 def all_names(graph: GraphProto) -> Iterator[str]:
     """The names of all nodes and tensors, at any depth."""
     yield from (t.name for t in (*graph.input, *graph.initializer, *graph.value_info))
+    yield from (sparse.values.name for sparse in graph.sparse_initializer)
+    yield from (note.tensor_name for note in graph.quantization_annotation)
     for node in graph.node:
         yield from (node.name, *node.output)
         for inner in subgraphs(node):

@@ -78,6 +78,11 @@ def is_sorted(graph: GraphProto) -> bool:
 
 def check_structure(model: ModelProto) -> None:
     """Refuse cycles, dangling inputs and outputs, and tensors with two writers. Node order is free."""
+    if not isinstance(model, ModelProto):
+        raise FinnStepsError(
+            f"The model must be an onnx.ModelProto, not a {type(model).__name__}. "
+            "Pass onnx.load(path), or a ModelWrapper's .model."
+        )
     check_graph(model.graph)
     for function in model.functions:
         check_graph(function_graph(function))

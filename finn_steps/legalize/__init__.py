@@ -13,9 +13,10 @@ from typing import Any
 from onnx import ModelProto
 
 from finn_steps.errors import FinnStepsError
+from finn_steps.graph.annotations import origin
 from finn_steps.graph.files import load_model, save_model
 from finn_steps.graph.nodes import is_hardware
-from finn_steps.graph.structure import check_structure
+from finn_steps.graph.structure import check_structure, nested_nodes
 from finn_steps.legalize.header import declared_opset, write_header
 from finn_steps.legalize.preferences import FINN, RUNTIME, Preferences
 from finn_steps.legalize.report import Fault, Report
@@ -24,15 +25,17 @@ from finn_steps.legalize.walk import Walk
 
 __all__ = [
     "DEFAULT_OPSET",
+    "SET_ASIDE",
     "Fault",
     "legalize",
     "legalize_for_build",
     "legalize_with_changes",
-    "opset_faults",
+    "repair",
 ]
 
 DEFAULT_OPSET = 19
 REFUSALS_SHOWN = 3
+SET_ASIDE = "finn_steps.set_aside"
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +49,6 @@ def legalize_with_changes(
     model: ModelProto, opset: int = DEFAULT_OPSET, preferences: Preferences = RUNTIME
 ) -> tuple[ModelProto, list[str]]:
     """The legalized model, and a sentence on each change."""
-    if not isinstance(model, ModelProto):
-        raise FinnStepsError(
-            f"legalize takes an onnx.ModelProto, not a {type(model).__name__}. "
-            "Pass onnx.load(path), or a ModelWrapper's .model."
-        )
     if not isinstance(opset, Integral) or not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         raise FinnStepsError(
             f"There is no opset {opset!r} to convert to. Choose one from {OLDEST_OPSET} to {NEWEST_OPSET}, "
@@ -84,13 +82,24 @@ def legalize_for_build(model: ModelProto, cfg: Any, opset: int) -> ModelProto:
     return result
 
 
-def opset_faults(model: ModelProto) -> list[Fault]:
-    """Every disagreement with the declared opset. Cycles and dangling inputs are not looked for."""
+def repair(model: ModelProto) -> tuple[ModelProto, list[Fault]]:
+    """Every disagreement with the declared opset, and the model without them. Its wiring must be sound.
+
+    Nodes beyond repair are moved to the domain `SET_ASIDE`, so that the others can still be examined.
+    """
     try:
         opset = min(max(declared_opset(model, DEFAULT_OPSET), OLDEST_OPSET), NEWEST_OPSET)
-        return list(dict.fromkeys(_convert(model, opset, {})[1].faults))
     except FinnStepsError as error:
-        return [Fault(None, str(error), repairable=False)]
+        return model, [Fault(None, str(error), repairable=False)]
+    result, report = _convert(model, opset, {})
+    if report.refused_nodes:  # A refusal leaves its node half converted.
+        result.CopyFrom(model)
+        for body in (result.graph, *result.functions):
+            for node in nested_nodes(body.node):
+                if (origin(node), *node.output) in report.refused_nodes:
+                    node.domain = SET_ASIDE
+        result, _ = _convert(result, opset, {})
+    return result if report.faults else model, list(dict.fromkeys(report.faults))
 
 
 def _convert(model: ModelProto, opset: int, preferences: Preferences) -> tuple[ModelProto, Report]:

@@ -116,6 +116,8 @@ def read(site: Site, opset: int) -> Signature:
 
 @cache
 def _list_inputs(signature: Signature) -> list[int]:
+    if signature.op == "SplitToSequence":  # whose scalar is the length of every piece
+        return []
     return [position for position, port in enumerate(signature.inputs) if port.name in LIST_INPUTS]
 
 

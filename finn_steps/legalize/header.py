@@ -6,6 +6,7 @@ from functools import cache
 from onnx import FunctionProto, ModelProto, TensorProto, helper
 
 from finn_steps.errors import FinnStepsError
+from finn_steps.graph.index import IR_WITH_PLAIN_CONSTANTS
 from finn_steps.graph.nodes import STANDARD_DOMAINS, label
 from finn_steps.graph.structure import nested_nodes
 from finn_steps.legalize.report import Report
@@ -13,7 +14,7 @@ from finn_steps.legalize.rules import UP
 from finn_steps.legalize.signatures import NEWEST_OPSET, OLDEST_OPSET, history
 
 SAFE_IR = 9  # every supported onnxruntime loads this
-FREE_INITIALIZERS_IR, FUNCTIONS_IR, FUNCTION_DEFAULTS_IR, OVERLOADS_IR = 4, 8, 9, 10
+FUNCTIONS_IR, FUNCTION_DEFAULTS_IR, OVERLOADS_IR = 8, 9, 10
 
 
 def declared_opset(model: ModelProto, fallback: int) -> int:
@@ -78,7 +79,7 @@ def _write_imports(body: ModelProto | FunctionProto, versions: dict[str, int], r
 
 def _write_ir_version(model: ModelProto, target: int, report: Report) -> None:
     """The lowest that can hold the model, so that the most runtimes load it."""
-    needs = [FREE_INITIALIZERS_IR, min(row[1] for row in helper.VERSION_TABLE if row[2] >= target)]
+    needs = [IR_WITH_PLAIN_CONSTANTS, min(row[1] for row in helper.VERSION_TABLE if row[2] >= target)]
     for function in model.functions:
         needs.append(FUNCTION_DEFAULTS_IR if function.attribute_proto else FUNCTIONS_IR)
         needs.append(OVERLOADS_IR if getattr(function, "overload", "") else 0)

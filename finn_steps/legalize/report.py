@@ -21,6 +21,8 @@ class Report:
     changes: list[str] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
+    #: Each by its name and its outputs, since names alone may repeat.
+    refused_nodes: set[tuple[str, ...]] = field(default_factory=set)
 
     def repaired(self, fault: str, change: str) -> None:
         """Record the repair of a fault of the whole model."""

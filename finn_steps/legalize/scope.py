@@ -22,10 +22,10 @@ from onnx import (
     shape_inference,
 )
 
-from finn_steps.graph.index import FreshNames
-from finn_steps.graph.nodes import reads, subgraphs
+from finn_steps.graph.index import FreshNames, all_names
+from finn_steps.graph.nodes import reads
 from finn_steps.graph.order import keep_only, set_nodes
-from finn_steps.graph.structure import given_names, nested_nodes
+from finn_steps.graph.structure import given_names
 from finn_steps.legalize.signatures import in_force, plain_value
 
 SMALL = 4096  # elements: axes, pads and sizes are far below this
@@ -78,12 +78,7 @@ class Scope:
     def fresh(self) -> FreshNames:
         if self.parent:
             return self.root.fresh
-        nodes = list(nested_nodes(self.graph.node))
-        names = {name for node in nodes for name in (node.name, *node.output)}
-        for graph in (self.graph, *(inner for node in nodes for inner in subgraphs(node))):
-            names.update(given_names(graph), (info.name for info in graph.value_info))
-            names.update(note.tensor_name for note in graph.quantization_annotation)
-        return FreshNames(names)
+        return FreshNames(all_names(self.graph))
 
     @cached_property
     def used(self) -> set[str]:

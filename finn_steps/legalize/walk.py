@@ -1,10 +1,7 @@
 """One pass over a model's nodes, into its subgraphs and the functions that it calls."""
 
-from contextlib import suppress
-
 from onnx import GraphProto, ModelProto, NodeProto
 
-from finn_steps.errors import FinnStepsError
 from finn_steps.graph.annotations import origin
 from finn_steps.graph.nodes import STANDARD_DOMAINS, label, reads, subgraphs
 from finn_steps.graph.order import sorted_nodes
@@ -44,17 +41,15 @@ class Walk:
         scope.finish()
 
     def _in_order(self, graph: GraphProto) -> list[NodeProto]:
-        if not is_sorted(graph):
-            with suppress(FinnStepsError):  # a listing of faults goes on past a cycle
-                nodes = sorted_nodes(graph, {name for node in graph.node for name in reads(node)})
-                self.report.changes.append(f"Sorted the nodes of graph {graph.name!r}.")
-                return nodes
-        return list(graph.node)
+        if is_sorted(graph):
+            return list(graph.node)
+        self.report.changes.append(f"Sorted the nodes of graph {graph.name!r}.")
+        return sorted_nodes(graph, {name for node in graph.node for name in reads(node)})
 
     def _visit(self, node: NodeProto, scope: Scope, opset: int) -> None:
         for inner in subgraphs(node):
             self.graph(Scope(inner, self.target, scope), opset)
-        subject, name = label(node), origin(node)
+        subject, name, outputs = label(node), origin(node), node.output[:]
         site, source = Site(node, scope, self._place), None
         try:
             site.node = bound(node, scope.arguments)
@@ -76,9 +71,9 @@ class Walk:
             )
             verdict = f"cannot be written at opset {self.target}" if source else "cannot be read"
             self.report.refusals.append(f"{subject} {verdict}: {refusal}")
-            if not source or not site.faults:
-                self.report.faults.append(Fault(name, self.report.refusals[-1], repairable=False))
-                site.faults.clear()
+            self.report.faults.append(Fault(name, self.report.refusals[-1], repairable=False))
+            self.report.refused_nodes.add((name, *outputs))
+            site.faults.clear()
             scope.append(node)
         if site.faults:
             subject += " " + " and ".join(site.faults)

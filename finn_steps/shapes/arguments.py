@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import json
+import ast
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +11,14 @@ from typing import Any
 from onnx import ModelProto
 
 from finn_steps.errors import FinnStepsError
+from finn_steps.graph.index import ports
 from finn_steps.shapes.pins import by_name
 
 SAMPLE_SUFFIXES = (".npy", ".npz")
+#: Other spellings of Python's literals. Quoted names match first, and stay.
+SPELLINGS = {"true": "True", "false": "False", "null": "None", "inf": "1e999"}
+SPELLINGS |= {"?": "None", "(": "[", ")": "]"}
+QUOTED_OR_SPELLED = re.compile(r"""(".*?"|'.*?')|true|false|null|inf|[?()]|(?<=[\d?])\s*[xX× ]\s*(?=[\d?])""")
 
 
 def add_pin_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +55,7 @@ def _shape_pins(model: ModelProto, text: str) -> list[tuple[str, Any]]:
     if "=" in text:
         return [_named(text, "--shape")]
     pins = _parsed(text, "--shape")
-    return list(by_name(model.graph, [pins] if isinstance(pins, int) else pins).items())
+    return list(by_name(ports(model.graph), [pins] if isinstance(pins, int) else pins).items())
 
 
 def _named(text: str, option: str) -> tuple[str, Any]:
@@ -61,18 +66,16 @@ def _named(text: str, option: str) -> tuple[str, Any]:
 
 
 def _parsed(text: str, option: str) -> Any:
-    """JSON, where tuples may be round and a list needs no brackets: (1, 8), 1,8 and 1x8 are [1, 8]."""
+    """A Python or JSON literal. A list needs no brackets: 1,8 and 1x8 and 1 8 are [1, 8]."""
     if text.lower().endswith(SAMPLE_SUFFIXES):
         return text
-    listed = (
-        text if "{" in text else re.sub(r"(?<=\d)[xX×](?=\d)", ",", text).translate(str.maketrans("()", "[]"))
-    )
+    literal = QUOTED_OR_SPELLED.sub(lambda match: match[1] or SPELLINGS.get(match[0], ","), text)
     try:
-        items = json.loads(re.sub(r",\s*]", "]", f"[{listed}]"))
-    except (ValueError, RecursionError):
+        items = ast.literal_eval(f"[{literal}]")
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise FinnStepsError(
-            f"Cannot read {text!r} in {option}. "
-            "Write numbers as in 1,128 or [[1,1],[1,128]], or name an .npy file."
+            f"Cannot read {text!r} in {option}. Write NAME=1,128 or NAME=FILE.npy, "
+            f"and repeat {option} for each further input."
         ) from None
     return items[0] if len(items) == 1 else items
 

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 from finn_steps.graph.index import IR_WITH_PLAIN_CONSTANTS, ports, static_shape
 from finn_steps.graph.nodes import label
 from finn_steps.graph.order import keep_only
 from finn_steps.graph.structure import check_structure
-from finn_steps.shapes.pins import Pins, by_name
+from finn_steps.legalize import repair
+from finn_steps.shapes.pins import Pins
 from finn_steps.shapes.problems import Problem, refuse
+from finn_steps.shapes.record import record_pins, still_to_pin
 from finn_steps.shapes.samples import sample_shapes
 from finn_steps.shapes.schemas import BROADCASTING_QONNX
-from finn_steps.shapes.tensors import Tensor, show
+from finn_steps.shapes.tensors import Dims, Tensor, show
 from finn_steps.shapes.walk import Walk
 
 
@@ -34,7 +36,9 @@ def fix_shapes(model: ModelProto, shapes: Any = None, values: Mapping[str, Any] 
 
     `shapes` maps inputs to shapes and symbolic dimensions to sizes, or lists one shape per input, or is
     the path of a sample file. An open batch that is not pinned becomes 1. `values` turns inputs into
-    constants. Raises `FinnStepsError` with the problems that stand in the way.
+    constants. Nodes that disagree with the declared opset are repaired first.
+
+    Raises `FinnStepsError` with the problems that stand in the way.
     """
     diagnosis = diagnose(model, shapes, values)
     refuse(diagnosis.problems)
@@ -44,17 +48,22 @@ def fix_shapes(model: ModelProto, shapes: Any = None, values: Mapping[str, Any] 
 def diagnose(model: ModelProto, shapes: Any = None, values: Mapping[str, Any] | None = None) -> Diagnosis:
     """Like `fix_shapes`, but returns the problems. Bad pins and graphs without an order still raise."""
     check_structure(model)
+    shapes, values = still_to_pin(model, shapes, values)
+    model, faults = repair(model)
     pins = Pins(model.graph, shapes, values)
     scope = pins.tensors()
     fixed = ModelProto()
     fixed.CopyFrom(model)
     fixed.ir_version = max(fixed.ir_version, IR_WITH_PLAIN_CONSTANTS)
     fixed.graph.initializer.extend(pins.values.values())
+    record_pins(fixed, [port.name for port in ports(model.graph)], shapes, values)
     walk = Walk(fixed, pins.values)
+    walk.problems += [Problem("opset", f.message, f.node, repairable=f.repairable) for f in faults]
     walk.problems += pins.problems
     walk.fix(fixed.graph, scope)
-    if not walk.problems and all(static_shape(port) is not None for port in ports(model.graph)):
-        walk.problems += _misdeclared(walk.declared, scope)
+    if not walk.blocked:
+        was_static = all(static_shape(port) is not None for port in ports(model.graph))
+        walk.problems += _misdeclared(walk.declared, scope, shapes_count=was_static)
     if fixed.functions:
         imported = {entry.domain for entry in fixed.opset_import}
         for domain in sorted(walk.opsets.keys() - imported):
@@ -69,25 +78,32 @@ def shapes_for_build(
     model: ModelProto, shapes: Any, samples: str | Path | None, values: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """`shapes`, completed from a build's verification input where they leave more than the batch open."""
-    pinned = by_name(model.graph, shapes)
+    pinned, values = still_to_pin(model, shapes, values)
     still_open = Pins(model.graph, pinned, values).open_inputs()
     if not still_open or not samples or not Path(samples).is_file():
         return pinned
-    found = sample_shapes(samples, ports(model.graph), optional=values or ())
+    found = sample_shapes(samples, ports(model.graph), optional=values)
     return {name: found[name] for name in still_open if name in found} | pinned
 
 
-def _misdeclared(declared: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> list[Problem]:
-    problems = []
+def _misdeclared(
+    declared: Mapping[str, Tensor], found: Mapping[str, Tensor], *, shapes_count: bool
+) -> Iterator[Problem]:
+    """Exporters trace with one input, so declared shapes do not count where the inputs were open."""
     for name, claim in declared.items():
-        truth = found.get(name)
-        if truth is None or truth.shape is None or claim.shape is None:
+        if (truth := found.get(name)) is None:
             continue
-        if len(claim.shape) != len(truth.shape) or any(
-            c is not None and 0 <= c != t for c, t in zip(claim.shape, truth.shape)
-        ):
-            message = (
-                f"Tensor {name!r} is declared as {show(claim.shape)}, but computed as {show(truth.shape)}."
-            )
-            problems.append(Problem("declaration", message, inputs=sorted(truth.sources), repairable=True))
-    return problems
+        if 0 != claim.elem_type != truth.elem_type != 0:
+            said, real = (TensorProto.DataType.Name(t.elem_type).lower() for t in (claim, truth))
+        elif shapes_count and _contradicts(claim.shape, truth.shape):
+            said, real = show(claim.shape), show(truth.shape)
+        else:
+            continue
+        message = f"Tensor {name!r} is declared as {said}, but computed as {real}."
+        yield Problem("declaration", message, inputs=sorted(truth.sources), repairable=True)
+
+
+def _contradicts(claim: Dims | None, truth: Dims | None) -> bool:
+    if claim is None or truth is None:
+        return False
+    return len(claim) != len(truth) or any(c is not None and 0 <= c != t for c, t in zip(claim, truth))

@@ -19,7 +19,9 @@ TOTAL_LIMIT = 256 * MIB
 #: The most that one protobuf message holds.
 TENSOR_LIMIT = 2047 * MIB
 
-QUANTIZERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
+QUANTIZERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearMatMul", "QLinearConv"}
+#: onnxruntime and ONNX's reference give different results for some forms of these.
+DISPUTED = {"Attention", "DFT", "MaxUnpool"}
 RANDOM = {
     "RandomNormal",
     "RandomNormalLike",
@@ -73,6 +75,8 @@ class Folder:
             return f"{label(node)}, which reads a quantized constant"
         if node.op_type in RANDOM or (node.op_type == "Dropout" and _drops(operands)):
             return f"{label(node)}, which is random"
+        if node.op_type in DISPUTED or _stretches_unevenly(node, operands):
+            return f"{label(node)}, on whose result runtimes disagree"
         if any(t.elem_type >= TensorProto.BFLOAT16 for t in (*given, *outputs)):
             return f"{label(node)}, whose types numpy does not have"  # They all follow bfloat16 in the list.
         taken = sum(t.nbytes for t in given)
@@ -88,6 +92,13 @@ class Folder:
         folded = [Tensor.of_value(t.name, numpy_helper.from_array(r)) for t, r in zip(outputs, results)]
         self._room -= sum(t.nbytes for t in folded)
         return folded
+
+
+def _stretches_unevenly(node: NodeProto, operands: Sequence[Tensor]) -> bool:
+    """Whether a Resize aligns the corners of a length that is not whole. Only onnxruntime rounds it first."""
+    if node.op_type != "Resize" or attributes(node).get("coordinate_transformation_mode") != "align_corners":
+        return False
+    return any((t.array() % 1).any() for t in operands[2:3] if t.name)
 
 
 def _drops(operands: Sequence[Tensor]) -> bool:

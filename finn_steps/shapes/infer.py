@@ -48,7 +48,10 @@ def infer(node: NodeProto, operands: Sequence[Tensor], opsets: Mapping[str, int]
     """
     if schema := schema_of(node, opsets):
         outputs = _by_schema(schema, node, operands, opsets)
-        if _inference_errs(node, operands) and all(t.static for t in (*operands, *outputs) if t.name):
+        if node.op_type == "MaxUnpool" and operands[2:] and operands[2].value:  # ONNX leaves this open.
+            return [replace(t, shape=tuple(operands[2].array().ravel().tolist())) for t in outputs]
+        affordable = (t.static and t.nbytes <= TOTAL_LIMIT for t in (*operands, *outputs) if t.name)
+        if _inference_errs(node, operands) and all(affordable):
             return ask_implementation(node, operands, opsets) or outputs
         return outputs
     if operands and node.op_type in QONNX_ELEMENTWISE:
@@ -104,8 +107,9 @@ def _by_schema(
     ) as error:
         raise NodeFails(f"does not fit its operands ({_gist(error)})") from None
     outputs = [Tensor.of_type(name, found.get(name, onnx.TypeProto())) for name in node.output if name]
-    if negative := [t for t in outputs if any(d < 0 for d in t.dims)]:
-        raise NodeFails(f"would have an output of shape {show(negative[0].shape)}")
+    least = 1 if node.op_type in ("Conv", "ConvInteger") and own[0].size else 0
+    if impossible := [t for t in outputs if any(d < least for d in t.dims)]:
+        raise NodeFails(f"would have an output of shape {show(impossible[0].shape)}")
     return outputs
 
 

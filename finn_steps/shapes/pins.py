@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,20 +14,20 @@ from onnx import GraphProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from finn_steps.errors import FinnStepsError
 from finn_steps.graph.index import ports
 from finn_steps.shapes.problems import Problem
-from finn_steps.shapes.samples import read_arrays, sample_shape, sample_shapes
-from finn_steps.shapes.symbols import Declared, batch_axis, declared_dims
+from finn_steps.shapes.samples import loaded, sample_shape, sample_shapes
+from finn_steps.shapes.symbols import Declared, batch_axis, declared_dims, size_of
 from finn_steps.shapes.tensors import Dims, Tensor, show
 
 LARGEST_DIMENSION = 2**63 - 1
 
 
-def by_name(graph: GraphProto, shapes: Any) -> dict[str, Any]:
+def by_name(inputs: Sequence[ValueInfoProto], shapes: Any) -> dict[str, Any]:
     """Any form of `shapes` as a mapping from inputs and symbolic dimensions."""
-    inputs = ports(graph)
     if shapes is None or isinstance(shapes, Mapping):
         return dict(shapes or {})
     if isinstance(shapes, str | PathLike):
         return sample_shapes(shapes, inputs)
+    shapes = shapes.tolist() if isinstance(shapes, np.ndarray) else shapes
     if not isinstance(shapes, Sequence):
         raise FinnStepsError(
             f"Shapes are a mapping, a list with one shape per input, or a sample file: {shapes!r}."
@@ -53,9 +52,7 @@ class Pins:
         self._declared = {name: declared_dims(i) for name, i in self._inputs.items()}
         self._dims = {name: None if d is None else list(d) for name, d in self._declared.items()}
         self._symbols: dict[str, tuple[int, str]] = {}
-        if not isinstance(values or {}, Mapping):
-            raise FinnStepsError(f"Values are a mapping from the names of inputs, not {values!r}.")
-        for name, pin in by_name(graph, shapes).items():
+        for name, pin in by_name(ports(graph), shapes).items():
             self._pin(name, pin)
         for name, value in (values or {}).items():
             self._pin_value(name, value)
@@ -90,7 +87,7 @@ class Pins:
         for name, dims in self._dims.items():
             if dims is not None:
                 filled = (1 if d is None and axis == batches.get(name) else d for axis, d in enumerate(dims))
-                resolved[name] = tuple(sizes.get(d, d) if isinstance(d, str) else d for d in filled)
+                resolved[name] = tuple(size_of(d, sizes) if isinstance(d, str) else d for d in filled)
         return resolved
 
     def _pin(self, name: str, pin: Any) -> None:
@@ -107,7 +104,7 @@ class Pins:
                 f"nor a symbolic dimension of one ({_listed(symbols)})."
             )
         elif isinstance(pin, str | PathLike):
-            self._pin_shape(name, sample_shape(self._inputs[name], _array_in(pin, name)), "its samples")
+            self._pin_shape(name, sample_shape(self._inputs[name], loaded(pin, name)), "its samples")
         else:
             self._pin_shape(name, _as_dims(name, pin), "the pin")
 
@@ -145,9 +142,7 @@ class Pins:
             raise FinnStepsError(
                 f"A value is pinned for {name!r}, which is no input ({_listed(self._inputs)})."
             )
-        array = _as_array(
-            self._inputs[name], _array_in(value, name) if isinstance(value, str | PathLike) else value
-        )
+        array = _as_array(self._inputs[name], loaded(value, name))
         dims = self._dims[name]
         if array.size == 1 and dims is not None:
             array = array.reshape([1] * len(dims))
@@ -189,13 +184,6 @@ def _as_array(port: ValueInfoProto, value: Any) -> np.ndarray:
         pass
     kind = TensorProto.DataType.Name(port.type.tensor_type.elem_type).lower()
     raise FinnStepsError(f"Input {port.name!r} holds {kind}, which the pinned value {value!r} is not.")
-
-
-def _array_in(path: str | PathLike[str], name: str) -> np.ndarray:
-    arrays = read_arrays(Path(path))
-    if name not in arrays and len(arrays) != 1:
-        raise FinnStepsError(f"{path} has no array {name!r}. It has {_listed(arrays)}.")
-    return arrays[name] if name in arrays else next(iter(arrays.values()))
 
 
 def _listed(names: Any) -> str:

@@ -118,6 +118,8 @@ def _convolution(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
         taken, made = made, taken
     if data[1] != taken:
         return f"has weights {show(weights)} for {taken} channels, but {show(data)} has {data[1]}"
+    if made % groups or tuple(attributes(node).get("kernel_shape", weights[2:])) != weights[2:]:
+        return f"has weights {show(weights)}, which contradict its kernel_shape or its group"
     if node.op_type != "ConvInteger" and any(t.name and t.dims != (made,) for t in operands[2:]):
         return f"has a bias {show(operands[2].shape)} for {made} output channels"
     return None
@@ -156,8 +158,6 @@ def _one_per_channel(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
 def _indices_in_range(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
     data, indices = operands[:2]
     axis = attributes(node).get("axis", 0)
-    if not -len(data.dims) <= axis < len(data.dims):
-        return f"has no axis {axis} in {show(data.shape)}"
     if indices.value is None:
         return None
     values, size = indices.array(), data.dims[axis]
@@ -183,11 +183,44 @@ def _scatter_nd(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
         return (
             f"has updates {show(updates)} where indices {show(indices)} into {show(data)} need {show(needed)}"
         )
-    if operands[1].value is not None:
-        values, sizes = operands[1].array(), np.array(data[: indices[-1]])
-        if (outside := values[((values < -sizes) | (values >= sizes)).any(axis=-1)]).size:
-            return f"has index {show(outside[0])} outside {show(data)}"
     return None
+
+
+def _coordinates_in_range(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
+    data, indices = operands[0].dims[attributes(node).get("batch_dims", 0) :], operands[1]
+    if indices.value is None or not indices.dims or indices.dims[-1] > len(data):
+        return None
+    values, sizes = indices.array(), np.array(data[: indices.dims[-1]])
+    outside = values[((values < -sizes) | (values >= sizes)).any(axis=-1)]
+    return f"has index {show(outside[0])} outside {show(data)}" if outside.size else None
+
+
+def _full_permutation(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
+    data, perm = operands[0].dims, attributes(node).get("perm")
+    return f"cannot permute {show(data)} by {show(perm)}" if perm and len(perm) != len(data) else None
+
+
+def _whole_blocks(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
+    data, side = operands[0].dims, attributes(node)["blocksize"]
+    sizes, block = (data[1:2], side**2) if node.op_type == "DepthToSpace" else (data[2:], side)
+    return f"cannot cut {show(data)} into blocks of {side}" if any(size % block for size in sizes) else None
+
+
+def _single_numbers(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
+    misfit = next((t for t in operands[1:] if t.size != 1), None)
+    return f"needs one number for {misfit.name!r}, not {show(misfit.shape)}" if misfit else None
+
+
+def _has_axis(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
+    data, axis = operands[0].dims, attributes(node).get("axis", 0)
+    return None if -len(data) <= axis < len(data) else f"has no axis {axis} in {show(data)}"
+
+
+def _one_scale_per_slice(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
+    (data, scale), options = operands[:2], attributes(node)
+    if scale.size == 1 or options.get("block_size") or data.dims[options.get("axis", 1) :][:1] == scale.dims:
+        return None
+    return f"has scales {show(scale.shape)} for axis {options.get('axis', 1)} of {show(data.shape)}"
 
 
 def _integer_division(node: NodeProto, operands: Sequence[Tensor]) -> str | None:
@@ -217,12 +250,18 @@ _ROWS: list[tuple[str, Rule]] = [
     ("Gemm", _gemm),
     ("Einsum", _einsum),
     ("Conv ConvInteger ConvTranspose", _convolution),
+    ("Gather GatherElements Scatter ScatterElements LayerNormalization RMSNormalization", _has_axis),
     ("Gather GatherElements Scatter ScatterElements", _indices_in_range),
     ("GatherElements Scatter ScatterElements", _one_index_per_element),
     ("Conv ConvTranspose MaxPool AveragePool LpPool MaxUnpool", _one_per_spatial_axis),
     ("MaxUnpool", _same_shapes),
     ("SplitToSequence", _piece_sizes),
     ("ScatterND", _scatter_nd),
+    ("ScatterND GatherND", _coordinates_in_range),
+    ("Transpose", _full_permutation),
+    ("DepthToSpace SpaceToDepth", _whole_blocks),
+    ("Clip CumSum Trilu", _single_numbers),
+    ("QuantizeLinear DequantizeLinear", _one_scale_per_slice),
 ]
 RULES = {op: [rule for ops, rule in _ROWS if op in ops.split()] for row, _ in _ROWS for op in row.split()}
 

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import ValueInfoProto
@@ -18,17 +19,27 @@ from finn_steps.shapes.tensors import Dims
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """The arrays of an .npz by name, or the one array of an .npy."""
     try:
-        loaded = np.load(path, mmap_mode="r")
-        if isinstance(loaded, np.ndarray):
-            return {"arr_0": loaded}
-        with loaded:
-            return dict(loaded)
+        content = np.load(path, mmap_mode="r")
+        if isinstance(content, np.ndarray):
+            return {"arr_0": content}
+        with content:
+            return dict(content)
     except OSError as error:
         raise FinnStepsError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile):
         raise FinnStepsError(
             f"{path} holds no numeric arrays. Write it with numpy.save or numpy.savez."
         ) from None
+
+
+def loaded(pin: Any, name: str) -> Any:
+    """The pin itself, or the input's array from the file that the pin names."""
+    if not isinstance(pin, str | PathLike):
+        return pin
+    arrays = read_arrays(Path(pin))
+    if name not in arrays and len(arrays) != 1:
+        raise FinnStepsError(f"{pin} has no array {name!r}. It has {', '.join(map(repr, arrays)) or 'none'}.")
+    return arrays[name] if name in arrays else next(iter(arrays.values()))
 
 
 def samples_by_input(

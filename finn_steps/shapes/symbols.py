@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from onnx import TensorShapeProto, ValueInfoProto
 
@@ -26,6 +27,14 @@ def batch_axis(dims: Declared) -> int | None:
     if not dims or isinstance(first := dims[0], int):
         return None
     return None if first and (NAMES_A_LENGTH.search(first) or first in dims[1:]) else 0
+
+
+def size_of(symbol: str, sizes: Mapping[str, int]) -> int | str:
+    """The symbol's size, also where it is a sum such as `past_length + 1`. The symbol while it is open."""
+    terms = [symbol] if symbol in sizes else [term.strip() for term in symbol.split("+")]
+    if not all(term in sizes or (term.isdecimal() and len(terms) > 1) for term in terms):
+        return symbol
+    return sum(sizes[term] if term in sizes else int(term) for term in terms)
 
 
 def _dimension(dim: TensorShapeProto.Dimension) -> int | str | None:

@@ -12,17 +12,13 @@ from finn_steps.errors import FinnStepsError
 from finn_steps.graph.annotations import datatypes
 from finn_steps.graph.index import FreshNames, all_names
 from finn_steps.graph.nodes import STANDARD_DOMAINS, attributes, is_hardware, label, reads, subgraphs
-from finn_steps.graph.order import sorted_nodes
+from finn_steps.graph.order import needed_nodes, sorted_nodes
+from finn_steps.legalize import SET_ASIDE
 from finn_steps.shapes import inline, rules
 from finn_steps.shapes.compute import NodeFails
-from finn_steps.shapes.control import CONTROL_FLOW
+from finn_steps.shapes.control import CONTROL_FLOW, OPSET_WITH_PLAIN_SCAN
 from finn_steps.shapes.folding import Folder, stated_value
-from finn_steps.shapes.infer import (
-    DECIDING_OPERANDS,
-    FLOATS,
-    ask_implementation,
-    infer,
-)
+from finn_steps.shapes.infer import DECIDING_OPERANDS, FLOATS, ask_implementation, infer
 from finn_steps.shapes.problems import Problem, at_node, mismatch, value_dependence
 from finn_steps.shapes.rewrite import write_back
 from finn_steps.shapes.schemas import BROADCASTING_QONNX, form_fault
@@ -53,12 +49,18 @@ class Walk:
         self._inlined = 0
         self._blamed: set[str] = set()
 
+    @property
+    def blocked(self) -> bool:
+        """Whether a problem leaves the model without a fixed form."""
+        return any(not problem.repairable for problem in reversed(self.problems))
+
     def fix(self, graph: GraphProto, scope: Scope) -> list[Tensor]:
         """Fix a graph whose inputs are in `scope`, and return its outputs."""
         for info in (*graph.value_info, *graph.output):
             self.declared[info.name] = Tensor.of_type(info.name, info.type)
         self._enter_constants(graph, scope)
-        nodes = _needed(sorted_nodes(graph, _known(graph.node, scope)), graph)
+        # The problems of a node that no output needs are nobody's.
+        nodes = needed_nodes(sorted_nodes(graph, _known(graph.node, scope)), graph)
         kept = [node for node in self._expanded(nodes, scope, 0) if self._visit(node, scope)]
         write_back(graph, kept, scope, self._fresh)
         return [scope[o.name] for o in graph.output]
@@ -119,7 +121,8 @@ class Walk:
         sources = frozenset().union(*(t.sources for t in operands))
         varies_with = frozenset().union(*(t.varies_with for t in operands))
         obstacle = next((t.obstacle for t in (*operands, *outputs) if t.obstacle), "")
-        excused = len(self.problems) > known or any(t.excused or not t.static for t in operands if t.name)
+        faulty = len(self.problems) > known or node.domain == SET_ASIDE
+        excused = faulty or any(t.excused or not t.static for t in operands if t.name)
         for t in outputs:
             scope[t.name] = (
                 replace(t, sources=sources)
@@ -129,9 +132,10 @@ class Walk:
         return not all(t.value for t in outputs)
 
     def _checked_outputs(self, node: NodeProto, operands: list[Tensor], scope: Scope) -> list[Tensor]:
+        if node.domain == SET_ASIDE:
+            return self._intended(node, operands)
         if fault := form_fault(node, self.opsets):
-            remedy = "If it has another opset's form, run step_legalize_opset or `finn-steps legalize` first."
-            self.problems.append(at_node("schema", node, f"{fault}. {remedy}", operands))
+            self.problems.append(at_node("schema", node, f"{fault}. Export the model again.", operands))
             return self._intended(node, operands)
         try:
             outputs = self._outputs(node, operands, scope)
@@ -151,7 +155,8 @@ class Walk:
             return [tensor]
         if not all(t.elem_type or t.container for t in given):
             return self._intended(node, operands)
-        if standard and node.op_type in CONTROL_FLOW:
+        batched = node.op_type == "Scan" and self.opsets[""] < OPSET_WITH_PLAIN_SCAN
+        if standard and node.op_type in CONTROL_FLOW and not batched:
             outputs = CONTROL_FLOW[node.op_type](node, operands, lambda g, ins: self._descend(g, ins, scope))
         else:
             outputs = infer(node, operands, self.opsets) or [Tensor(name) for name in node.output if name]
@@ -184,7 +189,10 @@ class Walk:
                 self.problems.append(problem)
             self._blamed.update(problem.inputs)
             return outputs
-        if self.problems and (deciders or not all(t.static for t in operands if t.name)):
+        if (deciders or not all(t.static for t in operands if t.name)) and self.blocked:
+            return outputs
+        if self.folder.too_large and self.folder.too_large[-1] is node:  # A trial run would be as large.
+            self.problems.append(value_dependence(node, outputs, operands))
             return outputs
         declared = [self.declared.get(t.name, ABSENT) for t in outputs]
         complete = all(t.static and t.elem_type and min(t.dims, default=0) >= 0 for t in declared)
@@ -209,16 +217,6 @@ class Walk:
         if node.op_type.startswith("Scatter") and operands:
             return [Tensor(n, operands[0].elem_type, operands[0].shape) for n in names]
         return [self.declared.get(name, Tensor(name)) for name in names]
-
-
-def _needed(nodes: list[NodeProto], graph: GraphProto) -> list[NodeProto]:
-    """The sorted nodes without those that no output needs, whose problems are nobody's."""
-    wanted, needed = {o.name for o in graph.output}, []
-    for node in reversed(nodes):
-        if not wanted.isdisjoint(node.output):
-            wanted.update(reads(node))
-            needed.append(node)
-    return needed[::-1]
 
 
 def _known(nodes: Iterable[NodeProto], scope: Scope) -> list[str]:

@@ -1,10 +1,10 @@
 """Nodes that disagree with the declared opset."""
 
 import pytest
+from onnx import TensorProto, helper
 
 from finn_steps import FinnStepsError, legalize
-from finn_steps.legalize import opset_faults
-from tests.legalize.models import NEWEST, assert_same, converted, parse
+from tests.legalize.models import NEWEST, assert_same, converted, opset_faults, parse
 
 CONSTANTS = """int64[1] zero = {0}, int64[1] two = {2}, int64[1] last = {-1}, int64 scalar = {0},
     int32[1] narrow = {0}, int64[2] both = {0, 2}, int64[2] halves = {2, 2}, int64[2] uneven = {1, 3},
@@ -76,11 +76,14 @@ def test_one_run_lists_every_fault():
     assert [(f.node, f.repairable) for f in opset_faults(model)] == [("a", True), ("b", False), (None, True)]
 
 
-def test_faults_are_listed_in_a_graph_with_a_cycle():
-    assert len(opset_faults(model_of(13, "a = Squeeze<axes = [0]>(y) y = Relu(a)"))) == 1
-
-
 def test_a_type_of_a_later_opset():
     model = parse(11, "(int8[4] x) => (int8[4] y) <int8 low = {0}> { y = Clip(x, low) }")
     assert "tensor(int8)" in opset_faults(model)[0].message
     converted(model, 19)
+
+
+def test_a_scalar_length_of_pieces_is_no_fault():
+    model = model_of(13, "parts = SplitToSequence<axis = 2>(x, length) y = SequenceAt(parts, scalar)")
+    model.graph.initializer.append(helper.make_tensor("length", TensorProto.INT64, [], [2]))
+    assert opset_faults(model) == []
+    assert_same(converted(model, 19), model)

@@ -83,7 +83,7 @@ def test_local_functions_are_inlined_with_their_attributes():
 
 def test_recursion_is_refused():
     text = f"(float[1] x) => (float[1] y) {{ y = local.F(x) }} {FUNCTION} F (a) => (b) {{ b = local.F(a) }}"
-    with pytest.raises(FinnStepsError, match="recursive"):
+    with pytest.raises(FinnStepsError, match="calls itself"):
         fix_shapes(parse(text))
 
 
@@ -103,3 +103,16 @@ def test_recursion_is_refused():
 )
 def test_sequences_of_static_tensors(nodes):
     fixed_alike(parse(f"(float[N,3] x) => (float[?,?] y) {{ {nodes} }}", sizes=[1, 2], one=1, two=2))
+
+
+@pytest.mark.parametrize("axes", ["", "scan_input_axes = [-1], scan_output_axes = [1],"])
+def test_shape_arithmetic_in_a_scan(axes):
+    text = f"""(float[N,3] x) => (float[?,?] y) {{
+        total, y = Scan <{axes} num_scan_inputs = 1,
+            body = b (float before, float[?] row) => (float after, float[?] shifted) {{
+                size = Shape(row)  wide = Expand(before, size)  shifted = Add(row, wide)
+                after = ReduceSum <keepdims = 0> (shifted)
+            }}> (start, x)
+    }}"""
+    body = fixed_alike(parse(text, start=1.0)).graph.node[0].attribute[-1].g
+    assert "Shape" not in [node.op_type for node in body.node]

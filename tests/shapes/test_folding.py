@@ -173,3 +173,35 @@ def test_hardware_nodes_state_their_shapes():
         onnx.helper.make_node("DuplicateStreams", "x", "yz", domain=domain, **attributes)
     )
     assert shape_of(fix_shapes(model), "z") == (1, 8, 4)
+
+
+@pytest.mark.parametrize(
+    ("node", "stays"),
+    [
+        ('Resize <mode = "linear", coordinate_transformation_mode = "align_corners"> (w, , uneven)', True),
+        ('Resize <mode = "linear", coordinate_transformation_mode = "align_corners"> (w, , whole)', False),
+        ('Resize <mode = "linear"> (w, , uneven)', False),
+        ("MaxUnpool <kernel_shape = [1, 1]> (w, places, size)", True),
+        ("DFT(w)", True),
+    ],
+)
+def test_a_node_on_which_runtimes_disagree_is_left_to_the_runtime(node, stays):
+    w = np.arange(8.0).reshape(1, 1, 4, 2)
+    scales = {"uneven": [1, 1, 0.6, 1], "whole": [1, 1, 2.0, 1]}
+    text = f"() => (float[] y) {{ y = {node} }}"
+    model = parse(text, 17, w=w, places=w.astype(np.int64), size=[1, 1, 5, 3], **scales)
+    fixed, expected = fix_shapes(model), run(model, {})["y"]
+    assert (ops(fixed) != ["Identity"]) == stays and shape_of(fixed, "y") == expected.shape
+    np.testing.assert_array_equal(run(fixed, {})["y"], expected)
+
+
+def test_a_stated_output_shape_is_not_allocated():
+    text = "() => (float[] y) { y = MaxUnpool <kernel_shape = [1, 1]> (w, places, size) }"
+    model = parse(text, w=[[[[1.0]]]], places=[[[[0]]]], size=[1, 1, 2**20, 2**20])
+    assert shape_of(fix_shapes(model), "y") == (1, 1, 2**20, 2**20)
+
+
+def test_a_node_too_large_to_fold_is_not_run_for_its_shape():
+    text = "() => (int64[] y) { ones = ConstantOfShape <value = bool[1] {1}> (size)  y = NonZero(ones) }"
+    with pytest.raises(FinnStepsError, match=r"y_node.*beyond the limit"):
+        fix_shapes(parse(text, size=[8] * 7))

@@ -1,8 +1,12 @@
+from argparse import Namespace
+
 import numpy as np
 import pytest
+from qonnx.core.modelwrapper import ModelWrapper
 
-from finn_steps import FinnStepsError, fix_shapes
+from finn_steps import FinnStepsError, fix_shapes, step_fix_shapes
 from finn_steps.shapes import shapes_for_build
+from finn_steps.shapes.arguments import parse_pins
 from tests.shapes.graphs import ops, parse, run, shape_of
 
 
@@ -126,3 +130,50 @@ def test_a_mismatch_traces_back_to_a_pinned_value():
 def test_bad_values_are_explained(values, said):
     with pytest.raises(FinnStepsError, match=said):
         fix_shapes(window(), values=values)
+
+
+def decoder():
+    text = """(float[batch,past] cache, int64[1] offset, float[batch,fresh] new, float[batch,T] mask)
+        => (float[?,?] y) { all = Concat <axis = 1> (cache, new)  kept = Mul(all, mask)
+                            y = Slice(kept, offset, end, one) }"""
+    model = parse(text, end=[99], one=[1])
+    model.graph.input[3].type.tensor_type.shape.dim[1].dim_param = "past + fresh"
+    return model
+
+
+@pytest.mark.parametrize("shapes", [{"past": 3, "fresh": 1}, [[1, 3], [1], [1, 1], None]])
+def test_a_sum_of_symbols_follows_from_them_and_the_same_pins_again_change_nothing(shapes):
+    step = step_fix_shapes.with_options(shapes=shapes, values={"offset": 1})
+    fixed = step(ModelWrapper(decoder()), None)
+    assert (shape_of(fixed.model, "mask"), shape_of(fixed.model, "y")) == ((1, 4), (1, 3))
+    assert step(fixed, None).model == fixed.model
+
+
+@pytest.mark.parametrize(("shapes", "values"), [({"past": 4}, None), (None, {"offset": 2})])
+def test_other_pins_on_a_fixed_model_are_refused(shapes, values):
+    fixed = fix_shapes(decoder(), {"past": 3, "fresh": 1}, {"offset": 1})
+    with pytest.raises(FinnStepsError, match="is pinned for"):
+        fix_shapes(fixed, shapes, values)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("1 8", [1, 8]),
+        ("1 x 8", [1, 8]),
+        ("?x8", [None, 8]),
+        ("(None, 8)", [None, 8]),
+        ("(8,)", [8]),
+        ("True", True),
+        ("[true, false]", [True, False]),
+        (".5", 0.5),
+        ("-inf", -np.inf),
+    ],
+)
+def test_typed_spellings(text, meant):
+    assert parse_pins(decoder(), Namespace(shape=[], value=[f"a={text}"]))[1] == {"a": meant}
+
+
+def test_a_typed_dictionary_keeps_its_names():
+    typed = Namespace(shape=["{'info (1x2)': (1, 8)}"], value=[])
+    assert parse_pins(decoder(), typed)[0] == {"info (1x2)": [1, 8]}

@@ -97,11 +97,10 @@ def test_a_stale_declaration_is_repaired():
 @pytest.mark.parametrize(
     ("nodes", "said"),
     [
-        ("y = Squeeze <axes = [0]> (x)", "step_legalize_opset"),
-        ("y = Gelu(x)", "no operator of opset 17"),
-        ("y = Reshape(x)", "has 1 inputs"),
+        ("y = Foo(x)", "no such operator"),
+        ("y = Reshape(x)", "lacks the input 'shape'"),
         ("y = Einsum(x)", "equation"),
-        ("y = If(x)", "else_branch"),
+        ("y = If(x)", "_branch"),
         ("t = Relu(y)  y = Relu(t)", "depends on its own output"),
         ("y = Relu(ghost)", "'ghost'"),
         ("t = Relu(x)", "output 'y'"),
@@ -110,3 +109,23 @@ def test_a_stale_declaration_is_repaired():
 def test_malformed_graphs_are_refused_by_name(nodes, said):
     with pytest.raises(FinnStepsError, match=said):
         fix_shapes(parse(f"(float[1,2] x) => (float[] y) {{ {nodes} }}"))
+
+
+@pytest.mark.parametrize(
+    ("node", "k", "said"),
+    [
+        ("Transpose <perm = [1, 0]> (x)", 0, "cannot permute"),
+        ("DepthToSpace <blocksize = 2> (x)", 0, "blocks of 2"),
+        ("SpaceToDepth <blocksize = 3> (x)", 0, "blocks of 3"),
+        ("GatherND(x, k)", [[0, 9]], "index [0, 9] outside"),
+        ("Clip(x, k)", [1.0, 2.0], "one number"),
+        ("QuantizeLinear(x, k)", [1.0, 2.0], "scales [2] for axis 1"),
+        ("LayerNormalization <axis = 9> (x, k)", [1.0], "no axis 9"),
+        ("Conv(x, k)", np.ones((1, 6, 5, 5)), "[1, 1, 0, 0]"),
+        ("Conv <kernel_shape = [1, 1]> (x, k)", np.ones((1, 6, 3, 3)), "kernel_shape"),
+        ("Conv <group = 2> (x, k)", np.ones((3, 3, 3, 3)), "group"),
+    ],
+)
+def test_attributes_and_parameters_that_do_not_fit_the_data(node, k, said):
+    (problem,) = diagnose(parse(f"(float[1,6,4,4] x) => (float[] y) {{ y = {node} }}", k=k)).problems
+    assert (problem.kind, problem.node) == ("mismatch", "y_node") and said in problem.message
