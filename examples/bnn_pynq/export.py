@@ -42,7 +42,7 @@ def export(name: str, folder: Path, uint8_top_k: bool = False) -> None:
 
     folder.mkdir(parents=True, exist_ok=True)
     path = str(folder / "model.onnx")
-    export_qonnx(network, samples[:1], path)
+    export_qonnx(network, samples[:1], path, verbose=False)
     if uint8_top_k:
         model = cleanup_model(ModelWrapper(path)).transform(InsertTopK(k=1))
         model.set_tensor_datatype(model.graph.input[0].name, DataType["UINT8"])
