@@ -21,9 +21,17 @@ from finn_steps.graph.nodes import reads
 from finn_steps.graph.order import keep_only, prune, set_nodes, sorted_nodes
 from finn_steps.lower.arithmetic import apply_affine
 from finn_steps.lower.emit import Emitted, Parameter
-from finn_steps.lower.marks import BOUNDARY, FOR_HARDWARE, WITH_SOFTWARE, is_bound_for_hardware, is_lowered
+from finn_steps.lower.marks import (
+    BOUNDARY,
+    FOR_HARDWARE,
+    WITH_SOFTWARE,
+    is_bound_for_hardware,
+    is_lowered,
+    point_to_refusals,
+)
 from finn_steps.lower.refusal import Refusal
 from finn_steps.lower.routing import COLUMNS, cut_columns, reshape, route
+from finn_steps.lower.rules.affine import on_its_grid
 from finn_steps.lower.signals import FLOAT, Stream
 from finn_steps.lower.sums import as_affine, expand
 from finn_steps.lower.values import Value
@@ -45,6 +53,7 @@ def assemble(walk: Walk) -> tuple[ModelProto, set[str]]:
     # Whatever prepares an input must precede the first hardware node, or partitioning misplaces it.
     set_nodes(graph, sorted_nodes(graph, priority=is_bound_for_hardware))
     prune(graph)
+    point_to_refusals(graph)
     declared = {opset.domain for opset in model.opset_import}
     model.opset_import.extend(
         helper.make_opsetid(d, 1) for d in sorted({n.domain for n in new} - declared - {""})
@@ -113,7 +122,7 @@ class _Needed:
             map(is_bound_for_hardware, self.index.consumers[name])
         )
         try:
-            value = trimmed(emit, value)
+            value = on_its_grid(emit, trimmed(emit, value))
             stream, affine = as_affine(emit, expand(value))
             floating = on_host and not affine.is_identity
             stream = apply_affine(emit, stream, affine, floating=floating, host=BOUNDARY if on_host else None)

@@ -66,7 +66,8 @@ class _Axis:
 
     def __init__(self, bounds: Bounds | None) -> None:
         self.integer = bounds is not None
-        self.low, self.high = bounds or self._float_place(np.array([-FLOAT_REACH, FLOAT_REACH]))
+        reach = int(self._float_place(np.array([FLOAT_REACH]))[0])
+        self.low, self.high = bounds or Bounds(-reach, reach)
 
     def number(self, place: np.ndarray) -> np.ndarray:
         if self.integer:

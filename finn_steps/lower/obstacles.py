@@ -7,10 +7,10 @@ import logging
 from onnx import GraphProto, NodeProto
 
 from finn_steps.errors import BuildError
-from finn_steps.graph.annotations import origin, software_reason
+from finn_steps.graph.annotations import software_reason
 from finn_steps.graph.nodes import reads
-from finn_steps.lower.marks import own_reason
-from finn_steps.lower.walk import LAYERS, PRODUCTS
+from finn_steps.lower.marks import exported_label, own_reason
+from finn_steps.lower.walk import LAYERS, PRODUCTS, QUANTIZERS
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def require_one_partition(graph: GraphProto, host_layers: bool) -> None:
         layout.stop([node for node in layout.software if own_reason(node)])
     for node in layout.software:
         if reason := own_reason(node):
-            log.warning("%s stays on the host: %s", _label(node), reason)
+            log.warning("%s stays on the host: %s", exported_label(node), reason)
 
 
 class _Layout:
@@ -71,17 +71,20 @@ class _Layout:
         for node in self.software:
             if not affected.isdisjoint(reads(node)):
                 affected.update(node.output)
+        # A layer whose quantizer was refused is refused too, for want of a quantizer.
+        before = {name for node in obstacles for name in reads(node)}
+        for node in reversed(self.software):
+            if not before.isdisjoint(node.output):
+                before.update(reads(node))
+                if node.op_type in QUANTIZERS or node.output[0] in self.after_hardware:
+                    affected.update(node.output)
         cause = next((n for n in self.software if own_reason(n) and n.output[0] in affected), None)
         if cause is None:
             raise BuildError(
                 "No layer of this model can become hardware. Quantize its weights and activations with "
                 "Brevitas, and export it with export_qonnx."
             )
-        message = f"{_label(cause)} cannot become hardware: {own_reason(cause)}"
+        message = f"{exported_label(cause)} cannot become hardware: {own_reason(cause)}"
         if obstacles and not self.obstacles(host_layers=True):
             message += " Or leave it on the host: step_convert_layers_to_hw.with_options(host_layers=True)."
         raise BuildError(message)
-
-
-def _label(node: NodeProto) -> str:
-    return f"{node.op_type} node {origin(node)!r}"

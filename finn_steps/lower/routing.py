@@ -55,6 +55,15 @@ def pad(emit: Emitter, image: Stream, before: tuple[int, int], after: tuple[int,
     return emit.like("Pad", padded, [Parameter.indices(0, *before, 0, 0, *after, 0)], shape)
 
 
+def constant_stream(emit: Emitter, levels: np.ndarray, pace: Stream) -> Stream:
+    """A matrix of integers, sent once for each frame of `pace`. FINN has no node without an input."""
+    token = _rows(emit, pace, np.zeros(1, int))
+    element = crop(emit, reshape(emit, token, (1, pace.size[1], 1)), 0, 1)
+    zero = emit.node("Mul", [element, Parameter.numbers(np.zeros((1, 1, 1)), True)], (1, 1, 1), Bounds(0, 0))
+    matrix = Parameter.numbers(levels[None], integer=True)
+    return emit.node("Add", [zero, matrix], matrix.array.shape, Bounds.of(levels))
+
+
 def concatenate(emit: Emitter, streams: list[Stream]) -> Stream:
     """The streams' columns side by side."""
     if len(streams) == 1:

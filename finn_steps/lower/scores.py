@@ -69,6 +69,7 @@ class Scores(Signal):
     heads: tuple[Head, ...]
     gate: Switch | None = None  # a bias that depends on the run, in steps of the scores
     softmax: str | None = None  # the Softmax's exported name, once it has been applied
+    shifted: bool = False  # by a run-time amount for each query, which only a Softmax ignores
 
     @property
     def size(self) -> tuple[int, int]:

@@ -17,7 +17,7 @@ from finn_steps.lower.marks import BOUNDARY
 from finn_steps.lower.refusal import Refusal
 from finn_steps.lower.routing import as_tokens
 from finn_steps.lower.scores import Head
-from finn_steps.lower.signals import EXACT_LIMIT, FLOAT, Bounds, Stream
+from finn_steps.lower.signals import EXACT_LIMIT, FLOAT, Bounds, Signal, Stream
 from finn_steps.lower.values import Const, Description, Value
 
 # Samples of an input by its name, where the build has any.
@@ -42,6 +42,8 @@ class Scope:
         self.emit = Emitter(FreshNames(self.index.tensor_names()))
         self.descriptions: dict[str, Description] = {}
         self.embeddings: dict[Stream, Embedding] = {}
+        self.token_ids: dict[Signal, Embedding] = {}  # by the signal that describes the ids
+        self.attention_scores: set[str] = set()  # tensors on their way to a Softmax that weighs values
         self.tensor = cache(self._tensor)
 
     def describe(self, name: str) -> Description:

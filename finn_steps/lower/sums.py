@@ -135,21 +135,29 @@ def _by_multipliers(
 ) -> tuple[Stream, np.ndarray] | None:
     """An integer stream and its scale, if they miss the sum by at most a share `allowed` of its range."""
     streams = [term.stream for term in terms]
-    if not all(stream.bounds and len(scale) == 1 for stream, scale in terms):
+    if not all(stream.bounds for stream in streams):
         return None
-    *rows, bias_reach = np.broadcast_arrays(*(term.scale[0] for term in terms), np.abs(bias).max(axis=0))
-    scales = np.array(rows)
+    extremes = [pick(np.abs(bias), axis=0, keepdims=True) for pick in (np.min, np.max)]
+    matrices = np.array(np.broadcast_arrays(*extremes, *(term.scale for term in terms)))
+    size = matrices.shape[1:]
+    (least_bias, most_bias), scales = np.split(matrices.reshape(len(matrices), -1), [2])
     magnitudes = np.array([stream.range.magnitude for stream in streams], float)
-    usual = magnitudes * [ACCUMULATOR_SHARE if stream.accumulator else 1 for stream in streams]
-    reach = usual @ np.abs(scales) + bias_reach
-    fit = multipliers.fit(scales, magnitudes, ROUNDING * reach, bias_reach if bias.any() else None, largest)
-    offsets = np.rint(bias / fit.unit)
+    # One token's large bias must not excuse an error in the others.
+    reach = np.array([_usual(stream) for stream in streams]) @ np.abs(scales) + least_bias
+    fit = multipliers.fit(scales, magnitudes, ROUNDING * reach, most_bias if bias.any() else None, largest)
+    unit = fit.unit.reshape(size)
+    offsets = np.rint(bias / unit)
     extent = np.abs(fit.multipliers).max(axis=1) @ magnitudes + np.abs(offsets).max()
-    if (fit.error > allowed * np.where(reach == 0, np.inf, reach)).any() or extent > EXACT_LIMIT:
+    if (fit.error > allowed * np.where(reach == 0, np.inf, reach)).any() or not extent <= EXACT_LIMIT:
         return None
     log.info("%s: integer multipliers give the sum to within %.2g", emit.origin, fit.error.max())
-    stream = _weighted(emit, streams, list(fit.multipliers[:, None]))
-    return apply_affine(emit, stream, Affine(scalar(1), offsets)), compress(fit.unit[None])
+    stream = _weighted(emit, streams, list(fit.multipliers.reshape(-1, *size)))
+    return apply_affine(emit, stream, Affine(scalar(1), offsets)), compress(unit)
+
+
+def _usual(stream: Stream) -> float:
+    """The magnitude against which float noise in the stream's values is measured."""
+    return stream.range.magnitude * (ACCUMULATOR_SHARE if stream.accumulator else 1)
 
 
 def _by_order(emit: Emitter, total: Sum) -> tuple[Stream, Function] | None:
@@ -183,25 +191,26 @@ def _with_ranked_bias(emit: Emitter, stream: Stream, affine: Affine) -> tuple[St
     if len(affine.scale) > 1 or not affine.scale.all():
         return None
     steps = affine.bias / affine.scale
-    offsets = steps - steps[:1]
-    near = np.abs(offsets - np.rint(offsets)) <= ROUNDING * 2 * np.abs(steps).max()
+    base = np.take_along_axis(steps, np.abs(steps).argmin(axis=0)[None], axis=0)
+    offsets = steps - base
+    near = np.abs(offsets - np.rint(offsets)) <= ROUNDING * (2 * np.abs(steps) + _usual(stream))
     offsets = np.where(near, np.rint(offsets), offsets)
     whole = np.floor(offsets)
     ranked = [np.unique(column, return_inverse=True) for column in (offsets - whole).T]
     count = max(len(fractions) for fractions, _ in ranked)
-    if (stream.range.magnitude + np.abs(whole).max() + 1) * count > EXACT_LIMIT:
+    if not (stream.range.magnitude + np.abs(whole).max() + 1) * count <= EXACT_LIMIT:
         return None
     ranks = np.array([rank for _, rank in ranked]).T
     encoded = apply_affine(emit, stream, Affine(scalar(count), whole * count + ranks))
-    about = Affine(affine.scale / count, compress(affine.bias[:1]))
+    about = Affine(affine.scale / count, compress(base * affine.scale))
     if count == 1:
         return encoded, about
     table = np.array([np.pad(fractions, (0, count - len(fractions)), "edge") for fractions, _ in ranked])
-    scales, biases = np.broadcast_arrays(affine.scale[0], affine.bias[0])
+    scales, bases = np.broadcast_arrays(affine.scale[0], base[0])
 
     def decode(_: np.ndarray, code: np.ndarray, column: np.ndarray) -> np.ndarray:
         level, rank = np.divmod(code.astype(np.int64), count)
         column = column.astype(np.int64)
-        return (level + table[column, rank]) * scales[column] + biases[column]
+        return (level + table[column, rank] + bases[column]) * scales[column]
 
     return encoded, Curve(decode, (about, IDENTITY, np.arange(len(table))[None]), True)

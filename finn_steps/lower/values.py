@@ -44,16 +44,24 @@ class Value:
             return all(term.stream.on_host for term in self.signal.terms)
         return isinstance(self.signal, Stream) and self.signal.on_host
 
+    @property
+    def is_signal(self) -> bool:
+        """Whether nothing is pending on the elements."""
+        return isinstance(self.function, Affine) and self.function.is_identity
+
     def at(self, index: np.ndarray) -> Value:
         return Value(self.signal, index, self.function)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> Value:
         return self.at(np.broadcast_to(self.index, shape))
 
+    def line(self, axis: int) -> np.ndarray:
+        """The positions met along the axis, from the first element."""
+        return self.index[tuple(slice(None) if i == axis else 0 for i in range(self.index.ndim))]
+
     def moves_column(self, axis: int) -> bool:
         """Whether a step along the axis leads to another column of the signal."""
-        line = self.index[tuple(slice(None) if i == axis else 0 for i in range(self.index.ndim))]
-        return bool(np.ptp(line % self.signal.size[1]))
+        return bool(np.ptp(self.line(axis) % self.signal.size[1]))
 
     def spread(self, constant: np.ndarray) -> np.ndarray:
         """A constant of the function, as it falls on this tensor's elements."""

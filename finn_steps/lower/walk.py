@@ -6,11 +6,11 @@ import numpy as np
 from onnx import ModelProto, NodeProto
 
 from finn_steps.graph.annotations import origin, software_reason
+from finn_steps.graph.index import ports
 from finn_steps.graph.nodes import STANDARD_DOMAINS, is_hardware, reads
 from finn_steps.graph.order import sorted_nodes
 from finn_steps.lower import heads
 from finn_steps.lower.constants import computed
-from finn_steps.lower.functions import Affine
 from finn_steps.lower.marks import is_bound_for_hardware
 from finn_steps.lower.refusal import Refusal
 from finn_steps.lower.rules import RULES, layout, operators
@@ -39,6 +39,7 @@ class Walk:
         self._back_on_host: set[str] = set()  # tensors that software made of the hardware's results
         nodes = sorted_nodes(model.graph)
         self._before_layers = _before_layers(nodes)
+        self.scope.attention_scores = _attention_scores(nodes, {port.name for port in ports(model.graph)})
         with np.errstate(all="ignore"):
             for node in nodes:
                 self.scope.emit.origin = origin(node)
@@ -116,7 +117,8 @@ class AttentionWalk(Walk):
             return len(live) == 1 and live[0] is site.operands[0]
         element_wise = node.op_type in operators.OPERATORS or node.op_type in QUANTIZERS
         gives_integers = Bounds.of_datatype(self.scope.datatypes.get(node.output[0]))
-        return element_wise and len(live) == 1 and not (plain and gives_integers)
+        stays = gives_integers and (plain or is_bound_for_hardware(node))
+        return element_wise and len(live) == 1 and not stays
 
     def rewrites(self, site: Site, outputs: list[Description]) -> bool:
         weighs_values = site.node.op_type in PRODUCTS and not _holds_scores(outputs[0])
@@ -137,6 +139,23 @@ def _before_layers(nodes: list[NodeProto]) -> set[str]:
     return tensors
 
 
+def _attention_scores(nodes: list[NodeProto], live: set[str]) -> set[str]:
+    """What leads to a Softmax, and on to a product with an activation, with no other layer in between."""
+    for node in nodes:
+        live.update(() if live.isdisjoint(node.input) else node.output)
+    factors: set[str] = set()
+    scores: set[str] = set()
+    for node in reversed(nodes):
+        if node.op_type in LAYERS:
+            factors.update(node.input if live.issuperset(node.input[:2]) else ())
+            continue
+        if not factors.isdisjoint(node.output):
+            (scores if node.op_type == "Softmax" else factors).update(node.input)
+        if not scores.isdisjoint(node.output):
+            scores.update(node.input[1:] if node.op_type == "Where" else node.input)
+    return scores
+
+
 def _is_conversion(value: Value) -> bool:
     """Whether the tensor comes from one stream of the host, so that the original nodes may as well stay."""
     return value.on_host and not (isinstance(value.signal, Sum) and len(value.signal.terms) > 1)
@@ -155,6 +174,6 @@ def _is_attention(site: Site) -> bool:
 
 def _is_plain(value: Value) -> bool:
     """Whether the tensor is a stream as it stands."""
-    signal, function = value.signal, value.function
-    unscaled = isinstance(signal, Stream) and isinstance(function, Affine) and function.is_identity
+    signal = value.signal
+    unscaled = isinstance(signal, Stream) and value.is_signal
     return unscaled and value.shape[-1:] == signal.size[1:] and in_order(value.index, signal.size)

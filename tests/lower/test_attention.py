@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from finn_steps import execute, lower
 from finn_steps.errors import BuildError
 from finn_steps.graph.nodes import attributes
-from tests.lower.graphs import SAMPLES, Graph, floats, hardware, software
+from tests.lower.graphs import SAMPLES, Graph, any_host, floats, hardware, software
 
 ATTENTION = "ScaledDotProductAttention"
 FUTURE = np.triu(np.ones((5, 5), bool), 1)
@@ -35,7 +36,12 @@ def test_heads_need_one_split_per_operand_and_one_concat():
     }
 
 
+def less_peak(g, scores, axis=-1, name=None):
+    return g.op("Sub", scores, g.op("ReduceMax", scores, [axis], name=name))
+
+
 MASKS = {
+    "less the maximum": ("causal", lambda g, s: g.op("Where", FUTURE, -1e4, less_peak(g, s))),
     "zeros": ("none", lambda g, s: g.op("Add", s, np.zeros((5, 5)))),
     "a constant per row": ("none", lambda g, s: g.op("Add", s, g.normal(5, 1))),
     "-inf": ("causal", lambda g, s: g.op("Add", np.where(FUTURE, -np.inf, 0), s)),
@@ -87,13 +93,104 @@ def test_padding_needs_no_mask_stream(name):
     assert set(software(model)) <= {"Cast", "Reshape", "Mul", "Add", "MultiThreshold"}
 
 
-def test_padding_read_off_the_token_ids():
+BY_IDS = {
+    "equal": lambda g, ids, s: g.op("Where", g.op("Equal", ids, 1), -np.inf, s),
+    "unequal": lambda g, ids, s: g.op("Where", g.op("Not", g.op("Equal", ids, 2)), s, -1e9),
+    "greater": lambda g, ids, s: g.op("Where", g.op("Less", 1, g.op("Unsqueeze", ids, [1])), s, -1e9),
+}
+
+
+@pytest.mark.parametrize("name", BY_IDS)
+def test_padding_read_off_the_token_ids_is_a_table(name):
     g = Graph()
     ids = g.rng.integers(0, 4, (SAMPLES, 1, 5))
     ids[..., 0] = 3
     ids = g.input((1, 5), ids)
     x = g.quant(g.op("Gather", g.normal(4, 8), ids))
-    g.lowered(g.attention(x, scores=lambda s: g.op("Where", g.op("Equal", ids, 1), -np.inf, s)))
+    model = g.lowered(g.attention(x, scores=lambda s: BY_IDS[name](g, ids, s)))
+    assert hardware(model)["Lookup"] == 2
+    assert set(software(model)) <= {"Cast", "Identity", "Mul", "Reshape"}
+
+
+def by_lengths(g, x):
+    return g.op("GreaterOrEqual", np.arange(5), g.input((1, 1), g.rng.integers(1, 6, (SAMPLES, 1, 1))))
+
+
+def by_a_feature(g, x):
+    g.samples[x][::2, :, 3:] = 0
+    return g.op("Equal", g.op("Gather", x, 0, axis=2), 0.0)
+
+
+@pytest.mark.parametrize("padding", [by_lengths, by_a_feature])
+def test_without_samples_not_every_input_is_taken_for_bits(padding):
+    g = Graph()
+    x = g.input((1, 5, 8))
+    banned = padding(g, x)
+    model = g.model(g.attention(g.quant(x), scores=lambda s: g.op("Where", banned, -1e9, s)))
+    np.testing.assert_allclose(
+        *(only_output(m, g) for m in (lower.convert_layers(model, any_host), model)), atol=1e-5
+    )
+
+
+def test_an_additive_mask_may_hold_another_number_than_its_samples():
+    g = Graph()
+    model = g.model(
+        g.attention(g.quantized_input((1, 5, 8)), scores=lambda s: PADDING["additive input"](g, s))
+    )
+    lowered = lower.convert_layers(model, any_host, g.samples.get)
+    g.samples["x1"] = np.maximum(g.samples["x1"], -1e4)
+    np.testing.assert_allclose(only_output(lowered, g), only_output(model, g), atol=1e-5)
+
+
+def only_output(model, g):
+    (output,) = execute(model, g.samples).values()
+    return output
+
+
+def weighed(g, scores, values, axis=-1):
+    weights = g.quant(g.op("Softmax", scores, axis=axis), signed=0, reach=0.9)
+    return g.op("Einsum", weights, values, equation=f"bh{'qk' if axis == -1 else 'kq'},bhkd->bqhd")
+
+
+@pytest.mark.parametrize("queries", [3, 5])
+def test_scores_with_a_row_per_key(queries):
+    g = Graph()
+    q = g.heads(g.quantized_input((1, queries, 8)), queries, 2, 4, 8)
+    k, v = (g.heads(g.quantized_input((1, 5, 8)), 5, 2, 4, 8) for _ in range(2))
+    scores = g.op("Where", PATTERN[:queries].T, -np.inf, g.op("Einsum", k, q, equation="bhkd,bhqd->bhkq"))
+    scores = g.op("Where", g.op("Reshape", real_tokens(g, bool), [5, 1]), scores, -1e9)
+    model = g.lowered(weighed(g, scores, v, axis=2))
+    assert modes(model) == ["const"] * 2
+    assert "Shuffle" not in hardware(model)
+
+
+def test_learned_queries():
+    g = Graph()
+    k, v = (g.heads(g.quantized_input((1, 5, 8)), 5, 2, 4, 8) for _ in range(2))
+    scores = g.op("Einsum", g.quant(g.normal(1, 2, 3, 4)), k, equation="bhqd,bhkd->bhqk")
+    model = g.lowered(weighed(g, scores, v))
+    assert len(modes(model)) == 2
+    assert "Shuffle" not in hardware(model)
+
+
+def test_a_learned_key_and_value_after_the_heads_are_cut():
+    g = Graph()
+    x = g.quantized_input((1, 5, 8))
+    q, k, v = (g.heads(x, 5, 2, 4, 8) for _ in range(3))
+    k, v = (g.quant(g.op("Concat", part, g.normal(1, 2, 1, 4), axis=2)) for part in (k, v))
+    model = g.lowered(weighed(g, g.op("Einsum", q, k, equation="bhqd,bhkd->bhqk"), v))
+    assert "Shuffle" not in hardware(model)
+
+
+@pytest.mark.parametrize("keys", [3, 5])
+def test_scales_per_token_are_refused_even_if_they_cancel_pairwise(keys):
+    g = Graph()
+    scales = 2.0 ** -np.array([[2], [1], [3], [2], [1]])
+    q = g.quant(g.input((1, 1, 5, 4)), scale=scales)
+    k = g.quant(g.input((1, 1, keys, 4)), scale=1 / 16 / scales[:keys])
+    scores = g.op("Einsum", q, k, equation="bhqd,bhkd->bhqk", name="culprit")
+    with pytest.raises(BuildError, match=r"'culprit'.*vary within a head"):
+        g.lowered(weighed(g, scores, g.quantized_input((1, 1, keys, 4))))
 
 
 def test_a_mask_that_varies_by_query_is_a_stream():
@@ -139,6 +236,15 @@ REFUSED = {
     "zeroed scores": ("no mask", lambda g, s: g.op("Where", FUTURE, 0.0, s, name="culprit")),
     "zeroed padding": ("no mask", lambda g, s: g.op("Where", real_tokens(g, bool), s, 0.0, name="culprit")),
     "run-time bias": ("not known to be a mask", lambda g, s: g.op("Add", s, g.input((5, 5)), name="culprit")),
+    "huge offset": ("no mask", lambda g, s: g.op("Add", s, 1e9, name="culprit")),
+    "maximum of a column": ("maximum only", lambda g, s: less_peak(g, s, axis=2, name="culprit")),
+    "quantized less the maximum": ("maximum", lambda g, s: g.quant(less_peak(g, s), name="culprit")),
+    "mask of activations": (
+        "computed from activations",
+        lambda g, s: g.op(
+            "Where", g.op("Less", g.linear(g.quantized_input((5, 8)), 8, 5), -2.0), -1e9, s, name="culprit"
+        ),
+    ),
     "empty row": (
         "every key",
         lambda g, s: g.op("Where", np.triu(np.ones((5, 5), bool)), -1e9, s, name="culprit"),

@@ -156,3 +156,16 @@ def test_nodes_remember_where_they_came_from():
     g = Graph()
     model = g.lowered(g.quant(g.linear(g.quantized_input((1, 5, 4)), 4, 6), name='my "layer"\n2'))
     assert [origin(node) for node in model.graph.node if node.op_type == "Thresholding"] == ['my "layer" 2']
+
+
+def test_an_average_pool_over_all_tokens():
+    g = Graph()
+    x = g.op("Transpose", g.quant(g.linear(g.quantized_input((1, 5, 8)), 8, 6)), perm=[0, 2, 1])
+    assert hardware(g.lowered(g.op("AveragePool", x, kernel_shape=[5])))["GlobalAccPool"] == 1
+    assert "AveragePool" in software(g.lowered(g.op("AveragePool", x, kernel_shape=[2])))
+
+
+def test_a_token_picked_by_a_list_of_indices():
+    g = Graph()
+    x = g.op("Transpose", g.quant(g.linear(g.quantized_input((1, 5, 8)), 8, 6)), perm=[1, 0, 2])
+    assert hardware(g.lowered(g.linear(g.op("GatherND", x, [[-1]]), 6, 3)))["Crop"] == 1

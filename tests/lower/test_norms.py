@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from finn_steps.errors import BuildError
@@ -12,13 +13,20 @@ def centered(g, x):
     return g.op("Sub", x, mean(g, x))
 
 
+def squared(g, x):
+    return g.op("Mul", x, x)
+
+
 def variance(g, x):
-    difference = centered(g, x)
-    return mean(g, g.op("Mul", difference, difference))
+    return mean(g, squared(g, centered(g, x)))
 
 
 def root(g, square, epsilon=1e-5):
     return g.op("Sqrt", g.op("Add", square, epsilon))
+
+
+def rms(g, x, epsilon=1e-5, of=None):
+    return g.op("Div", x, root(g, mean(g, squared(g, of or x)), epsilon))
 
 
 NORMS = {
@@ -29,6 +37,11 @@ NORMS = {
     "spelled": lambda g, x: g.op("Div", centered(g, x), root(g, variance(g, x), 0.1)),
     "gain first": lambda g, x: g.op("Div", g.op("Mul", g.normal(8), centered(g, x)), root(g, variance(g, x))),
     "unbiased": lambda g, x: g.op("Div", centered(g, x), root(g, g.op("Mul", variance(g, x), 8 / 7))),
+    "by moments": lambda g, x: g.op(
+        "Div", centered(g, x), root(g, g.op("Sub", mean(g, squared(g, x)), squared(g, mean(g, x))))
+    ),
+    "rms by length": lambda g, x: g.op("Div", x, g.op("Clip", g.op("ReduceL2", x, [-1]), 1e-12)),
+    "rms of a constant channel": lambda g, x: rms(g, g.op("Add", g.op("Mul", x, np.arange(8.0)), 0.7)),
     "rms": lambda g, x: g.op("Mul", g.op("Reciprocal", root(g, mean(g, g.op("Pow", x, 2.0)), 0.2)), x),
     "rms by power": lambda g, x: g.op(
         "Mul", x, g.op("Pow", g.op("Add", mean(g, g.op("Mul", x, x)), 1e-6), -0.5)
@@ -68,3 +81,16 @@ def test_an_epsilon_outside_the_root_is_another_function():
     normalized = g.op("Div", centered(g, x), spread, name="norm")
     with pytest.raises(BuildError, match=r"'norm'.*not part of a LayerNorm"):
         g.lowered(g.linear(g.quant(normalized), 8, 3))
+
+
+NEARLY_NORMS = {
+    "clipped squares": lambda g, x: rms(g, x, of=g.op("Clip", x, -10.0, 10.0)),
+    "an epsilon per token": lambda g, x: rms(g, x, np.arange(1.0, 7.0)[:, None]),
+}
+
+
+@pytest.mark.parametrize("name", NEARLY_NORMS)
+def test_what_only_resembles_a_norm_is_refused(name):
+    g = Graph()
+    with pytest.raises(BuildError, match="not part of a LayerNorm"):
+        g.lowered(g.linear(g.quant(NEARLY_NORMS[name](g, residual(g, tokens=6))), 8, 3))

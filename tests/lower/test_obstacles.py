@@ -44,6 +44,19 @@ def test_streamlining_alone_records_the_reason_and_goes_on():
     assert "no hardware rule" in software_reason(node)
 
 
+def test_the_nodes_around_a_refused_one_point_to_it():
+    g = Graph()
+    model = lower.streamline(g.model(between_layers(g, lambda x: g.op("Sin", x, name="wave"))))
+    pointing = [n.op_type for n in model.graph.node if "Sin node 'wave'" in (software_reason(n) or "")]
+    assert pointing == ["Mul", "Add", "MultiThreshold"]
+
+
+def test_a_refused_quantizer_is_blamed_and_not_the_layer_that_misses_it():
+    g = Graph()
+    with pytest.raises(BuildError, match=r"'wide'.*at most 16 bits"):
+        g.lowered(g.linear(g.quant(g.input((1, 5, 8)), bits=20, name="wide"), 8, 3))
+
+
 def test_a_last_softmax_stays_on_the_host_with_a_warning(caplog):
     g = Graph()
     model = g.lowered(g.op("Softmax", between_layers(g, lambda x: x), name="classes"))

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from finn_steps.graph.index import GraphIndex
 from finn_steps.lower import multipliers
-from tests.lower.graphs import Graph, floats, hardware, software
+from tests.lower.graphs import SAMPLES, Graph, floats, hardware, software
 
 SHAPE = (1, 5, 6)
 
@@ -108,3 +108,55 @@ def test_a_gate_multiplies_levels():
     x = g.quantized_input(SHAPE)
     gate, value = g.quant(g.op("Sigmoid", g.linear(x, 6, 4)), signed=0), g.quant(g.linear(x, 6, 4), zero=2.0)
     assert not floats(g.lowered(g.quant(g.op("Mul", gate, value), reach=1)))
+
+
+def test_a_channel_that_is_scaled_away_does_not_blur_the_positions_of_the_others():
+    g = Graph()
+    x = g.op("Mul", g.quant(g.linear(g.quantized_input(SHAPE), 6, 6)), [1e-5, 1, 1, 1, 1, 1])
+    assert not floats(g.lowered(g.quant(g.op("Add", x, g.normal(5, 6)))))
+
+
+@pytest.mark.parametrize("streams", [1, 2])
+def test_one_token_with_a_large_bias_leaves_the_others_exact(streams):
+    g = Graph()
+    total = g.normal(5, 6)
+    total[0] = -1e5
+    for _ in range(streams):
+        total = g.op("Add", total, g.quant(g.linear(g.quantized_input(SHAPE), 6, 6)))
+    g.lowered(g.quant(total, bits=6))
+
+
+def test_a_residual_after_a_scale_per_token():
+    g = Graph()
+    x = g.quantized_input(SHAPE)
+    total = g.op("Add", g.op("Mul", x, g.normal(5, 1)), g.quant(g.linear(x, 6, 6)))
+    assert not floats(g.lowered(g.linear(g.quant(total), 6, 3)))
+
+
+@pytest.mark.parametrize("spreads", [[0.02], [1.0, 0.3]])
+def test_float_tables_and_positions_share_one_step(spreads):
+    g = Graph()
+    total = g.normal(5, 6)
+    for spread in spreads:
+        ids = g.input((1, 5), g.rng.integers(0, 9, (SAMPLES, 1, 5)))
+        total = g.op("Add", g.op("Gather", g.normal(9, 6) * spread, ids), total)
+    model = g.lowered(g.quant(total, bits=6))
+    assert hardware(model)["Lookup"] == len(spreads)
+    assert not floats(model)
+
+
+READERS = {
+    "layer": lambda g, x: g.linear(x, 6, 3),
+    "residual": lambda g, x: g.quant(g.op("Sub", g.quantized_input(SHAPE), x)),
+    "mean": lambda g, x: g.op("ReduceMean", x, [1]),
+    "output": lambda g, x: x,
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_relu_of_levels_needs_no_quantizer(name):
+    g = Graph()
+    x = g.op("Relu", g.quant(g.linear(g.quantized_input(SHAPE), 6, 6), zero=2.0))
+    model = g.lowered(READERS[name](g, x))
+    assert "Relu" not in software(model)
+    assert not floats(model)

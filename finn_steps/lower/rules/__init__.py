@@ -18,6 +18,7 @@ from finn_steps.lower.site import Rule
 RULES: dict[str, Rule] = {
     **dict.fromkeys(layout.MOVES, layout.move),
     **dict.fromkeys(operators.OPERATORS, pointwise.apply),
+    "Add": pointwise.add,
     "Gather": embedding.gather,
     "Concat": concat.concat,
     "Cast": pointwise.cast,
@@ -32,9 +33,12 @@ RULES: dict[str, Rule] = {
     "Einsum": contraction.einsum,
     "Conv": convolution.conv,
     "Softmax": attention.softmax,
+    "ReduceMax": attention.peak,
     "LayerNormalization": norms.norm_node,
     "RMSNormalization": norms.norm_node,
+    "ReduceL2": norms.row_length,
     "ReduceMean": pooling.reduce,
     "ReduceSum": pooling.reduce,
     "GlobalAveragePool": pooling.reduce,
+    "AveragePool": pooling.average,
 }

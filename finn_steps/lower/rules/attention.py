@@ -6,7 +6,9 @@ a third stream. Heads are read off the index maps.
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -20,12 +22,27 @@ from finn_steps.lower.routing import as_tokens, concatenate
 from finn_steps.lower.rules import masks
 from finn_steps.lower.rules.affine import levels_of
 from finn_steps.lower.scores import Head, Levels, Scores
-from finn_steps.lower.signals import Bounds, Stream
+from finn_steps.lower.signals import Bounds, Signal, Stream
 from finn_steps.lower.site import Site
 from finn_steps.lower.sums import NO_BIAS, expand
 from finn_steps.lower.thresholds import Quantizer, crossings_of
 from finn_steps.lower.values import Description, Value, positions
 from finn_steps.lower.views import arrange
+
+
+@dataclass(frozen=True, eq=False)
+class Peak(Signal):
+    """The maximum of each row of scores."""
+
+    of: Value
+    rows: np.ndarray  # each row's number, in a shape that broadcasts to the scores
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.rows.size, 1
+
+    def misused(self) -> Refusal:
+        return _no_maximum()
 
 
 def score(emit: Emitter, queries: Value, keys: Value) -> Value:
@@ -34,8 +51,8 @@ def score(emit: Emitter, queries: Value, keys: Value) -> Value:
     heads, scales = [], []
     for query_index, key_index in zip(queries.index, keys.index):
         (q, q_scale), (k, k_scale) = _of_head(emit, queries, query_index), _of_head(emit, keys, key_index.T)
-        scale = q_scale * k_scale
-        if not np.allclose(scale, scale[0, 0], rtol=1e-6, atol=0):
+        scale = q_scale[:1] * k_scale[:1]
+        if len(q_scale) > 1 or len(k_scale) > 1 or not np.allclose(scale, scale[0, 0], rtol=1e-6, atol=0):
             raise _uneven("queries and keys")
         heads.append(Head(q, k))
         scales.append(scale[0, 0])
@@ -48,10 +65,14 @@ def quantize(value: Value, scores: Scores, quantizer: Quantizer, result: Affine)
     """A quantizer on the scores, or on the weights that the Softmax made of them."""
     if scores.heads[0].weight_levels if scores.softmax else scores.heads[0].score_levels:
         raise Refusal("FINN's attention has room for one quantizer here, not two", "remove one of them")
+    if scores.shifted:
+        raise Refusal("it quantizes scores less their maximum", "quantize first, or drop the subtraction")
     heads, found = [], {}
     for number, head in enumerate(scores.heads):
         chain = quantizer.after(value.function).map(partial(scores.of_head, number=number))
         if scores.gate or varies(chain, axis=0) or varies(chain, axis=1):
+            if scores.softmax:
+                raise _uneven("attention weights")
             raise Refusal(
                 "it quantizes attention scores after a mask or a bias, which lets banned keys back in",
                 "quantize the scores first and mask them afterwards",
@@ -68,20 +89,18 @@ def quantize(value: Value, scores: Scores, quantizer: Quantizer, result: Affine)
 
 
 def softmax(site: Site) -> Description:
-    value, rank = site.value(), len(site.shape)
+    value, old = site.value(), site.scope.opset < 13
     scores = value.signal
     if not isinstance(scores, Scores) or scores.softmax:
         raise Refusal(
-            "FINN computes an exact Softmax only inside attention", "leave a final Softmax to the host"
+            "FINN computes an exact Softmax only inside attention",
+            "apply it to a product of quantized queries and keys, or end the model with it",
         )
-    axis = site.attributes.get("axis", -1 if site.scope.opset >= 13 else 1) % rank
-    rows = (
-        value.index.reshape(*site.shape[:axis], -1)
-        if site.scope.opset < 13
-        else np.moveaxis(value.index, axis, -1)
-    )
-    keys = scores.heads[0].shape[1]
-    if rows.shape[-1] != keys or (rows[..., 0] % keys).any() or (np.diff(rows) != 1).any():
+    axis = site.attributes.get("axis", 1 if old else -1) % len(site.shape)
+    axes = range(axis, len(site.shape)) if old else [axis]
+    if not _are_keys(scores, value.index, axes) and not scores.shifted:
+        value, scores = _with_roles_swapped(value, scores)
+    if not _are_keys(scores, value.index, axes):
         raise Refusal("it does not run over the keys of one head", "apply it to the scores' last axis")
     if not isinstance(value.function, Affine):
         raise scores.misused()
@@ -93,6 +112,27 @@ def softmax(site: Site) -> Description:
         refusal.culprit = _last_bias(site)
         raise
     return Value(Scores(tuple(heads), softmax=origin(site.node)), value.index, IDENTITY)
+
+
+def peak(site: Site) -> Description:
+    """ReduceMax over the keys, which people subtract from the scores to keep the Softmax stable."""
+    value, axes = site.value(), site.constant(1, site.attributes.get("axes", [])).ravel().tolist()
+    scores = value.signal
+    if not isinstance(scores, Scores) or scores.softmax or not _are_keys(scores, value.index, axes):
+        raise _no_maximum()
+    rows = positions(value.index.max(axis=tuple(axes), keepdims=True).shape)
+    return Value.of(Peak(value, rows), shape=site.shape)
+
+
+def less_peak(site: Site, value: Value, other: Value) -> Value | None:
+    """Scores less the maximum of each row, if that is what the node computes."""
+    if site.node.op_type != "Sub" or not isinstance(other.signal, Peak) or not other.is_signal:
+        return None
+    scores, of = value.signal, other.signal.of
+    if not isinstance(scores, Scores) or not value.same_as(of):
+        return None
+    own_row = np.array_equal(other.index, np.broadcast_to(other.signal.rows, value.shape))
+    return Value(replace(scores, shifted=True), value.index, value.function) if own_row else None
 
 
 def weigh_values(site: Site, weights: Value, scores: Scores, values: Value) -> Value:
@@ -123,6 +163,28 @@ def weigh_values(site: Site, weights: Value, scores: Scores, values: Value) -> V
 
 def _by_head(size: tuple[int, int], heads: int) -> np.ndarray:
     return positions((size[0], heads, size[1] // heads)).transpose(1, 0, 2)
+
+
+def _are_keys(scores: Scores, index: np.ndarray, axes: Sequence[int]) -> bool:
+    """Whether the axes together run over the keys of one head."""
+    keys = scores.heads[0].shape[1]
+    if math.prod(index.shape[axis] for axis in axes) != keys:
+        return False
+    rows = np.moveaxis(index, axes, range(-len(axes), 0)).reshape(-1, keys)
+    return not (rows[:, 0] % keys).any() and bool((np.diff(rows) == 1).all())
+
+
+def _with_roles_swapped(value: Value, scores: Scores) -> tuple[Value, Scores]:
+    """The same tensor, with the queries taken for keys. Only the Softmax tells which is which."""
+    order = _by_head(scores.size, len(scores.heads)).transpose(2, 0, 1)
+    order = order.reshape(len(order), -1)
+    if gate := scores.gate:
+        index, off, on = (compress(value.at(order).spread(part)) for part in (gate.index, gate.off, gate.on))
+        gate = replace(gate, index=index, off=off, on=on)
+    swapped = Scores(
+        tuple(replace(head, queries=head.keys, keys=head.queries) for head in scores.heads), gate
+    )
+    return Value(swapped, np.argsort(order.ravel())[value.index], value.remapped(order)), swapped
 
 
 def _of_head(emit: Emitter, value: Value, matrix: np.ndarray) -> tuple[Stream, np.ndarray]:
@@ -164,6 +226,12 @@ def _last_bias(site: Site) -> NodeProto | None:
         described = [(tensor, site.scope.descriptions.get(tensor)) for tensor in node.input]
         name = next((t for t, d in described if isinstance(d, Value) and isinstance(d.signal, Scores)), "")
     return None
+
+
+def _no_maximum() -> Refusal:
+    return Refusal(
+        "FINN takes a maximum only as part of attention's Softmax", "pool by a mean or by the first token"
+    )
 
 
 def _uneven(operands: str) -> Refusal:

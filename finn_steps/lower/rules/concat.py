@@ -34,8 +34,7 @@ def concat(site: Site) -> Description:
         along_tokens = first.shape[axis] > 1 and not first.moves_column(axis)
         if not along_tokens and len({value.signal.size[0] for value in live}) == 1:
             return _side_by_side(site.emit, live, axis)
-    others = [i for i in range(len(site.shape)) if i != axis]
-    return _one_after_another(site, parts, [axis, *sorted(others, key=first.moves_column)])
+    return _one_after_another(site, parts, axis, first)
 
 
 def _side_by_side(emit: Emitter, values: list[Value], axis: int) -> Value:
@@ -53,10 +52,14 @@ def _side_by_side(emit: Emitter, values: list[Value], axis: int) -> Value:
     return described(Sum((Term(joined, scale),), bias), np.concatenate(indices, axis))
 
 
-def _one_after_another(site: Site, parts: list[Description], order: list[int]) -> Value:
+def _one_after_another(site: Site, parts: list[Description], axis: int, largest: Value) -> Value:
     """Each live part is padded with zero rows to the full length; constant parts are rows of the bias."""
-    emit, shape = site.emit, [site.shape[axis] for axis in order]
-    columns = shape[-1] if len(shape) > 1 else 1
+    others = sorted((i for i in range(len(site.shape)) if i != axis), key=lambda i: -np.ptp(largest.line(i)))
+    # Heads stay side by side in a row, as the largest part has them.
+    channels = [i for i in others if largest.moves_column(i)]
+    order = [axis, *(i for i in others if i not in channels), *channels]
+    emit, shape = site.emit, [site.shape[i] for i in order]
+    columns = math.prod(site.shape[i] for i in channels)
     bias = np.zeros((math.prod(shape) // columns, columns))
     terms, start = [], 0
     for part in parts:

@@ -8,12 +8,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from finn_steps.lower.functions import Affine
 from finn_steps.lower.refusal import Refusal
+from finn_steps.lower.routing import constant_stream
 from finn_steps.lower.rules import attention, layout
-from finn_steps.lower.rules.affine import added, scaled
-from finn_steps.lower.rules.linear import integer_input, linear
+from finn_steps.lower.rules.affine import added, levels_of, scaled
+from finn_steps.lower.rules.linear import integer_input, integer_weights, linear
 from finn_steps.lower.scores import Scores
 from finn_steps.lower.site import Site
+from finn_steps.lower.sums import NO_BIAS, expand
 from finn_steps.lower.values import Const, Description, Value
 from finn_steps.lower.views import arrange
 
@@ -74,6 +77,8 @@ class _Axes:
 def _contract(site: Site, term_a: str, term_b: str, term_out: str) -> Value:
     a, b, out = site.operand(0), site.operand(1), _Axes(term_out, site.shape)
     axes_a, axes_b = _Axes(term_a, a.shape), _Axes(term_b, b.shape)
+    if site.node.output[0] in site.scope.attention_scores:
+        a, b = _as_stream(site, a, axes_a, b, axes_b), _as_stream(site, b, axes_b, a, axes_a)
     if _comes_second(a, b, axes_a, axes_b, out):
         a, b, axes_a, axes_b = b, a, axes_b, axes_a
     assert isinstance(a, Value)
@@ -105,6 +110,20 @@ def _contract(site: Site, term_a: str, term_b: str, term_out: str) -> Value:
     order = heads + rows + columns
     index = product.index.reshape([lengths[label] for label in order])
     return product.at(index.transpose([order.index(label) for label in out.lengths]).reshape(site.shape))
+
+
+def _as_stream(site: Site, own: Description, axes: _Axes, other: Description, others: _Axes) -> Description:
+    """Learned queries are constants, but the attention node reads only streams."""
+    if isinstance(own, Value) or own.step is None or isinstance(other, Const):
+        return own
+    tokens = [axis for label, axis in axes.position.items() if label not in others.lengths]
+    order = tokens + [axis for axis in range(len(own.shape)) if axis not in tokens]
+    array, step = (part.transpose(order) for part in (own.array, own.step))
+    size = math.prod(array.shape[: len(tokens)]), -1
+    levels, scale = integer_weights(Const(array.reshape(size), step.reshape(size)))
+    pace = expand(levels_of(site.emit, other, "other operand")).terms[0].stream
+    value = Value.of(constant_stream(site.emit, levels, pace), Affine(scale, NO_BIAS), array.shape)
+    return value.at(value.index.transpose(np.argsort(order)))
 
 
 def _comes_second(a: Description, b: Description, axes_a: _Axes, axes_b: _Axes, out: _Axes) -> bool:

@@ -14,10 +14,10 @@ from finn_steps.lower.refusal import Refusal
 from finn_steps.lower.routing import concatenate, reshape
 from finn_steps.lower.rules import layout
 from finn_steps.lower.rules.linear import integer_weights
-from finn_steps.lower.signals import Bounds, Stream
-from finn_steps.lower.site import Embedding, Site
+from finn_steps.lower.signals import Bounds, Stream, Sum, Term
+from finn_steps.lower.site import Embedding, Scope, Site
 from finn_steps.lower.sums import NO_BIAS
-from finn_steps.lower.values import Const, Description, Value
+from finn_steps.lower.values import Const, Description, Value, in_order
 
 # A Lookup sends a whole row as one word, and HLS has no wider integer.
 WIDEST_WORD = 8191
@@ -38,6 +38,8 @@ def gather(site: Site) -> Description | list[Description]:
         "Cast", [ids], ids.shape, Bounds(0, count - 1), host=BOUNDARY, elem_type=TensorProto.INT64, to=7
     )
     rows = table.array.reshape(count, -1)
+    if indices.is_signal and in_order(indices.index, indices.signal.size):
+        site.scope.token_ids[indices.signal] = Embedding(ids, rows)
     if table.step is not None and compress(table.step.reshape(count, -1)).shape[0] == 1:
         levels, step = integer_weights(Const(rows, table.step.reshape(count, -1)))
         return Value.of(look_up(emit, ids, levels), Affine(step, NO_BIAS), site.shape)
@@ -49,10 +51,35 @@ def gather(site: Site) -> Description | list[Description]:
             f"its table of {rows.size} unquantized numbers is too large for on-chip memory",
             "quantize the embedding",
         )
-    step = np.maximum(np.abs(rows).max(axis=0, keepdims=True), 1e-30).astype(np.float64) / FIXED_POINT_REACH
-    stream = look_up(emit, ids, np.rint(rows / step))
-    site.scope.embeddings[stream] = Embedding(ids, rows / step)
+    (stream,), step = _in_fixed_point(site.scope, [Embedding(ids, rows)], NO_BIAS)
     return Value.of(stream, Affine(step, NO_BIAS), site.shape)
+
+
+def on_one_step(scope: Scope, value: Value) -> Value:
+    """A sum of float tables and positions, with all parts rounded to one step so that integers add them."""
+    total = value.signal
+    if not isinstance(total, Sum) or not all(
+        stream in scope.embeddings and stream.bounds and len(scale) == 1 for stream, scale in total.terms
+    ):
+        return value
+    parts = [(scope.embeddings[stream], scale) for stream, scale in total.terms]
+    usual_bias = 2 * np.median(np.abs(total.bias), axis=0, keepdims=True)
+    streams, step = _in_fixed_point(scope, [Embedding(e.ids, e.table * s) for e, s in parts], usual_bias)
+    rounded = Sum(
+        tuple(Term(stream, step) for stream in streams), compress(np.rint(total.bias / step) * step)
+    )
+    return Value(rounded, value.index, value.function)
+
+
+def _in_fixed_point(
+    scope: Scope, embeddings: list[Embedding], bias: np.ndarray
+) -> tuple[list[Stream], np.ndarray]:
+    reach = sum((np.abs(table).max(axis=0) for _, table in embeddings), bias)
+    step = np.maximum(reach, 1e-30) / FIXED_POINT_REACH
+    scaled = [Embedding(ids, table / step) for ids, table in embeddings]
+    streams = [look_up(scope.emit, ids, np.rint(table)) for ids, table in scaled]
+    scope.embeddings.update(zip(streams, scaled))
+    return streams, step
 
 
 def look_up(emit: Emitter, ids: Stream, levels: np.ndarray) -> Stream:

@@ -36,11 +36,18 @@ def _slice(site: Site, array: np.ndarray) -> list[np.ndarray]:
     return [array[tuple(ranges)]]
 
 
+def _gather_nd(site: Site, array: np.ndarray) -> list[np.ndarray]:
+    if site.attributes.get("batch_dims"):
+        raise Refusal("it picks other elements for each sample", "index with ranges")
+    return [np.asarray(array[tuple(np.moveaxis(site.constant(1), -1, 0))])]
+
+
 MOVES: dict[str, Callable[[Site, np.ndarray], list[np.ndarray]]] = {
     **dict.fromkeys(("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
     "Dropout": _dropout,
     "Split": _split,
     "Slice": _slice,
+    "GatherND": _gather_nd,
     "Transpose": lambda site, array: [array.transpose(site.attributes.get("perm"))],
     "Expand": lambda site, array: [np.broadcast_to(array, site.shape)],
     "Tile": lambda site, array: [np.tile(array, site.constant(1))],

@@ -7,6 +7,7 @@ import numpy as np
 from finn_steps.lower.emit import Emitter, Parameter
 from finn_steps.lower.functions import Affine, compress, scalar
 from finn_steps.lower.refusal import Refusal
+from finn_steps.lower.rules.affine import on_its_grid
 from finn_steps.lower.signals import Bounds, Stream, Sum, Term
 from finn_steps.lower.sums import ROUNDING, described, exactly, expand
 from finn_steps.lower.values import Const, Value, positions
@@ -30,6 +31,7 @@ def integer_weights(weights: Const) -> tuple[np.ndarray, np.ndarray]:
 
 def integer_input(emit: Emitter, value: Value) -> tuple[Stream, Affine]:
     """An arranged value as an integer stream whose columns share one scale."""
+    value = on_its_grid(emit, value)
     found = exactly(emit, expand(value)) if isinstance(value.function, Affine) else None
     if not found:
         raise Refusal("its input is not quantized", "give the layer an input quantizer")

@@ -14,6 +14,7 @@ from finn_steps.lower.functions import Affine, compress, scalar
 from finn_steps.lower.marks import BOUNDARY
 from finn_steps.lower.refusal import Refusal
 from finn_steps.lower.routing import as_tokens, route
+from finn_steps.lower.rules.embedding import look_up
 from finn_steps.lower.rules.layout import MOVES
 from finn_steps.lower.rules.operators import OPERATORS, operation
 from finn_steps.lower.scores import Head, Scores, Switch
@@ -24,6 +25,7 @@ from finn_steps.lower.values import Const, Value
 from finn_steps.lower.views import scatter
 
 LONGEST_CHAIN = 64
+COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 
 def gated(site: Site) -> Value:
@@ -77,6 +79,8 @@ def masked(emit: Emitter, scores: Scores, number: int, function: Affine) -> Head
     top = np.maximum(*states).max(axis=1, keepdims=True)
     if (top < -head.ban_depth).any():
         raise Refusal("its mask bans every key for some query", "leave each query at least one key")
+    if (top > head.ban_depth).any():
+        raise no_mask(head.ban_depth)  # in float32, so large an offset swallows the scores
     off, on = (state - top <= -head.ban_depth for state in states)
     unscaled = np.isclose(scale, head.scale, rtol=1e-6, atol=0)
     for state, banned in zip(states, (off, on)):
@@ -88,7 +92,8 @@ def masked(emit: Emitter, scores: Scores, number: int, function: Affine) -> Head
         return head
     if not (on.all() or off.all()):
         raise Refusal(
-            "its run-time mask bans keys in opposite senses", "let one value of the mask mean banned"
+            "no value of its run-time mask bans a key for all queries",
+            "let one value of the mask mean banned, with no exception",
         )
     bits = _bits(emit, gate, banned_when_on=bool(on.all()))
     index = scores.of_head(gate.index, number)
@@ -113,15 +118,17 @@ def _placed(value: Value, array: np.ndarray) -> np.ndarray:
 
 def _bits(emit: Emitter, gate: Switch, banned_when_on: bool) -> Stream:
     source, (off, on) = gate.source, gate.states
-    if source.bounds == (0, 1) and banned_when_on:
+    if source.datatype == "BINARY" and banned_when_on:
         return source
-    if not source.on_host:
-        return apply_affine(emit, source, Affine(scalar(-1), scalar(1)))
     # A threshold states its output type. After a Mul or an Add, the host would infer 32 bits.
     sign = 1 if (on > off) == banned_when_on else -1
-    middle = sign * (off + max(on, -1e30)) / 2
-    floats = replace(source, bounds=None, datatype=FLOAT)
-    signed = apply_affine(emit, floats, Affine(scalar(sign), scalar(0)), host=BOUNDARY)
+    # Close to 0, so that any large negative number bans, and not only the one in the samples.
+    middle = sign * (off + max(on, -2)) / 2
+    if source.on_host:
+        source, host = replace(source, bounds=None, datatype=FLOAT), BOUNDARY
+    else:
+        middle, host = math.ceil(middle), None
+    signed = apply_affine(emit, source, Affine(scalar(sign), scalar(0)), host=host)
     return multi_threshold(emit, signed, scalar(middle), 0, Bounds(0, 1), "BINARY")
 
 
@@ -135,8 +142,8 @@ def _trace(scope: Scope, name: str, depth: int, seen: dict[str, Switch | None]) 
             else None
         )
         if not found and (is_bit or scope.index.elem_type(name) == TensorProto.BOOL):
-            found = _source(scope, name, (0, 1))
-        elif name not in scope.index.producers and not _indexes_a_table(scope, name, LONGEST_CHAIN):
+            found = _of_token_ids(scope, name) or _source(scope, name, (0, 1))
+        elif name not in scope.index.producers and not _holds_data(scope, name):
             states = _input_states(scope, name)
             found = _source(scope, name, states) if states else None
         seen[name] = found
@@ -163,6 +170,8 @@ def _through_writer(scope: Scope, name: str, depth: int, seen: dict[str, Switch 
         output = list(site.node.output).index(name)
         index, off, on = (MOVES[op_type](site, array)[output] for array in (first.index, first.off, first.on))
         return replace(first, index=index, off=off, on=on)
+    if op_type in COMPARISONS and not _within_states(first, operands):
+        return None
     index = np.broadcast_to(first.index, shape)
     if any(s.source is not first.source or (s.index != index).any() for s in switches):
         return None
@@ -176,9 +185,39 @@ def _through_writer(scope: Scope, name: str, depth: int, seen: dict[str, Switch 
     return replace(first, index=index, off=off, on=on)
 
 
+def _within_states(switch: Switch, operands: list[Const | Switch | None]) -> bool:
+    """A comparison with a number that neither state reaches is meant for other values, such as lengths."""
+    low, high = np.minimum(switch.off, switch.on).min(), np.maximum(switch.off, switch.on).max()
+    return all(((low <= o.array) & (o.array <= high)).all() for o in operands if isinstance(o, Const))
+
+
+def _of_token_ids(scope: Scope, name: str) -> Switch | None:
+    """A comparison of the token ids with a number, as a table of one bit per id."""
+    if name not in scope.index.producers:
+        return None
+    site = Site(scope, scope.index.producers[name])
+    if site.node.op_type not in COMPARISONS or len(site.live) != 1:
+        return None
+    (value,), operands = site.live, [site.operand(i) for i in (0, 1)]
+    embedding = scope.token_ids.get(value.signal)
+    if (
+        not embedding
+        or not value.is_signal
+        or any(o is not value and math.prod(o.shape) > 1 for o in operands)
+    ):
+        return None
+    every = np.arange(len(embedding.table))
+    bits = operation(site)(*(o.array.item() if isinstance(o, Const) else every for o in operands))
+    stream, index = look_up(scope.emit, embedding.ids, bits[:, None]), value.broadcast_to(site.shape).index
+    return Switch(stream, (0, 1), index, np.zeros(site.shape), np.ones(site.shape))
+
+
 def _source(scope: Scope, name: str, states: tuple[float, float]) -> Switch:
     known = scope.describe(name)
-    value = scope.source(name, on_host=isinstance(known, Value) and known.on_host)
+    on_host = isinstance(known, Value) and known.on_host
+    if not on_host and scope.index.elem_type(name) != TensorProto.FLOAT:
+        raise Refusal("its mask is computed from activations", "pass the mask as an input")
+    value = scope.source(name, on_host)
     assert isinstance(value.signal, Stream)
     return Switch(
         value.signal, states, value.index, *(np.full(value.shape, state, float) for state in states)
@@ -193,11 +232,18 @@ def _input_states(scope: Scope, name: str) -> tuple[float, float] | None:
     return (0, float(samples[samples != 0].max())) if (samples <= 0).all() else None
 
 
-def _indexes_a_table(scope: Scope, name: str, depth: int) -> bool:
-    for node in scope.index.consumers[name]:
-        if node.op_type == "Gather" and node.input[1] == name:
-            return True
-        passes_on = node.op_type in MOVES or node.op_type == "Cast"
-        if passes_on and depth and any(_indexes_a_table(scope, out, depth - 1) for out in node.output):
-            return True
+def _holds_data(scope: Scope, name: str) -> bool:
+    """Whether an input is also read as token ids or as features, and so holds more than two values."""
+    pending, seen = [name], {name}
+    while pending:
+        tensor = pending.pop()
+        for node in scope.index.consumers[tensor]:
+            if node.op_type in ("Quant", "IntQuant", "BipolarQuant", "LayerNormalization", "Conv") or (
+                node.op_type == "Gather" and node.input[1] == tensor
+            ):
+                return True
+            others = {other for other in node.input if other and other not in scope.index.initializers}
+            if others == {tensor} and node.op_type not in COMPARISONS:
+                pending += [output for output in node.output if output not in seen]
+                seen.update(node.output)
     return False

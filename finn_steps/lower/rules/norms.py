@@ -13,7 +13,7 @@ import numpy as np
 
 from finn_steps.lower.arithmetic import apply_affine
 from finn_steps.lower.emit import Emitter, Parameter
-from finn_steps.lower.functions import IDENTITY, Affine, Curve, scalar
+from finn_steps.lower.functions import IDENTITY, Affine, Curve, Function, compress, scalar, varies
 from finn_steps.lower.refusal import Refusal
 from finn_steps.lower.routing import as_tokens, crop, reshape
 from finn_steps.lower.rules.affine import scaled
@@ -73,19 +73,37 @@ def row_mean(value: Value, factor: float, shape: tuple[int, ...]) -> Value:
     if isinstance(function, Affine):
         return Value.of(Mean(value), Affine(scalar(factor), NO_BIAS), shape)
     statistic = MeanSquare(Value(value.signal, value.index, root))
-    for probe in (-3.0, 0.0, 0.5, 7.0):
-        x = (probe - root.bias) / np.where(root.scale == 0, 1, root.scale)
-        if not np.allclose(function(x), root(x) ** 2, rtol=1e-5, atol=1e-9):
-            raise statistic.misused()
+    if not _squares(function, root):
+        raise statistic.misused()
     return Value.of(statistic, Affine(scalar(factor), NO_BIAS), shape)
 
 
+def row_length(site: Site) -> Description:
+    """ReduceL2, with which `normalize` and `norm` spell an RMSNorm."""
+    value, axes = site.value(), site.constant(1, site.attributes.get("axes", [])).ravel().tolist()
+    square = MeanSquare(value)
+    if axes not in ([-1], [len(value.shape) - 1]) or not isinstance(value.function, Affine):
+        raise square.misused()
+    return Value.of(square, Curve(np.sqrt, (Affine(scalar(value.shape[-1]), NO_BIAS),), True), site.shape)
+
+
+def _squares(function: Function, root: Affine) -> bool:
+    """Whether the function is the square of `root`."""
+    probes = (-(2.0**20), -3.0, 0.0, 0.5, 7.0, 2.0**20)
+    points = ((probe - root.bias) / np.where(root.scale == 0, 1, root.scale) for probe in probes)
+    return all(np.allclose(function(x), root(x) ** 2, rtol=1e-5, atol=1e-9) for x in points)
+
+
 def combine(site: Site, operands: list[Description]) -> Value | None:
-    """A tensor with one of its own statistics. None if the node reads no statistic."""
+    """A tensor with one of its own statistics. None if the node reads no statistic, or nothing else."""
     live = [operand for operand in operands if isinstance(operand, Value)]
     statistic = next((value for value in live if isinstance(value.signal, Mean | MeanSquare)), None)
     if statistic is None or not isinstance(signal := statistic.signal, _Statistic):
         return None
+    if all(map(statistic.same_elements, live)):
+        return None
+    if variance := _variance_from_moments(site, *live[:2]):
+        return variance
     value, first = live[live[0] is statistic], live[0] is statistic
     by_row = np.broadcast_to(positions((*site.shape[:-1], 1)), site.shape)
     if (
@@ -95,13 +113,23 @@ def combine(site: Site, operands: list[Description]) -> Value | None:
     ):
         raise signal.misused()
     op_type = site.node.op_type
-    if isinstance(signal, Mean) and op_type == "Sub" and not first:
-        plain = isinstance(statistic.function, Affine) and statistic.function.is_identity
-        if plain and value.same_as(signal.of):
-            return Value.of(Centered(value), IDENTITY, site.shape)
+    takes_mean_off = isinstance(signal, Mean) and op_type == "Sub" and not first and statistic.is_signal
+    if takes_mean_off and value.same_as(signal.of):
+        return Value.of(Centered(value), IDENTITY, site.shape)
     if isinstance(signal, MeanSquare) and (op_type == "Mul" or (op_type == "Div" and not first)):
         return _divide_by_root(site.emit, value, signal, statistic.function, -2 if op_type == "Mul" else 2)
     raise signal.misused()
+
+
+def _variance_from_moments(site: Site, a: Value, b: Value) -> Value | None:
+    """The mean of the squares minus the square of the mean."""
+    squares, mean = a.signal, b.signal
+    if site.node.op_type != "Sub" or not isinstance(squares, MeanSquare) or not isinstance(mean, Mean):
+        return None
+    of_one_tensor = squares.of.same_as(mean.of) and np.array_equal(a.index, b.index)
+    if not (of_one_tensor and a.is_signal and _squares(b.function, IDENTITY)):
+        return None
+    return Value(MeanSquare(Value.of(Centered(mean.of), IDENTITY, mean.of.shape)), a.index)
 
 
 def _same_elements(a: Value, b: Value) -> bool:
@@ -110,10 +138,10 @@ def _same_elements(a: Value, b: Value) -> bool:
     return a.same_elements(b)
 
 
-def _divide_by_root(
-    emit: Emitter, value: Value, square: MeanSquare, root: Affine | Curve, power: int
-) -> Value:
+def _divide_by_root(emit: Emitter, value: Value, square: MeanSquare, root: Function, power: int) -> Value:
     """`value / sqrt(a * square + b)`, if `root ** power` is that line and the value is what was squared."""
+    if varies(root, axis=0):
+        raise square.misused()
     roots = root(_PROBES).astype(np.float64)
     line = roots**power
     b, a = line[0, 0], (line[-1, 0] - line[0, 0]) / _PROBES[-1, 0]
@@ -122,7 +150,9 @@ def _divide_by_root(
     is_root = a > 0 and (roots >= 0).all() and np.allclose(line, a * _PROBES + b, rtol=1e-6, atol=0)
     if not is_root or not isinstance(numerator, Affine):
         raise square.misused()
-    gain = np.divide(numerator.scale, np.where(operand.scale == 0, np.inf, operand.scale))
+    # A channel that an earlier scale of 0 made constant shows its gain in the bias.
+    by_bias = np.where(operand.bias == 0, 0, numerator.bias / operand.bias)
+    gain = compress(np.where(operand.scale == 0, by_bias, numerator.scale / operand.scale))
     if not all(
         np.allclose(n, gain * o, rtol=1e-6, atol=0)
         for n, o in zip(numerator.constants(), operand.constants())

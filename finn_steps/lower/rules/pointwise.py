@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from finn_steps.lower.functions import Affine, Curve, Function
 from finn_steps.lower.refusal import Refusal
-from finn_steps.lower.rules import masks, norms
+from finn_steps.lower.rules import attention, embedding, masks, norms
 from finn_steps.lower.rules.affine import added, multiplied, scaled
 from finn_steps.lower.rules.operators import OPERATORS, operation
 from finn_steps.lower.scores import Scores
@@ -19,13 +19,17 @@ MOST_OPERATIONS = 256
 _EXACT_FOR_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
-def apply(site: Site) -> Description:
+def add(site: Site) -> Description:
+    return embedding.on_one_step(site.scope, apply(site))
+
+
+def apply(site: Site) -> Value:
     operands = [o.broadcast_to(site.shape) if isinstance(o, Value) else o for o in site.operands if o]
     first, *others = live = [operand for operand in operands if isinstance(operand, Value)]
     if not others:
         return _with_constants(site, first, operands) or _curve(site, operands)
     if any(isinstance(value.signal, Scores) for value in live):
-        return masks.gated(site)
+        return attention.less_peak(site, first, others[0]) or masks.gated(site)
     if normalized := norms.combine(site, operands):
         return normalized
     op_type, (second, *_) = site.node.op_type, others

@@ -10,6 +10,7 @@ from finn_steps.lower.emit import Emitter, Parameter
 from finn_steps.lower.refusal import Refusal
 from finn_steps.lower.routing import as_tokens, crop, pad, reshape
 from finn_steps.lower.rules import norms
+from finn_steps.lower.rules.affine import on_its_grid
 from finn_steps.lower.signals import Bounds, Stream, Sum, Term
 from finn_steps.lower.site import Site
 from finn_steps.lower.sums import described, expand, merged
@@ -17,9 +18,17 @@ from finn_steps.lower.values import Description, positions
 from finn_steps.lower.views import arrange
 
 
+def average(site: Site) -> Description:
+    window, pads = site.attributes["kernel_shape"], site.attributes.get("pads", ())
+    padded = any(pads) or site.attributes.get("auto_pad", "").startswith("SAME")
+    if tuple(window) != site.value().shape[2:] or padded:
+        raise Refusal("it averages over sliding windows", "average over all tokens, or use a strided Conv")
+    return reduce(site)
+
+
 def reduce(site: Site) -> Description:
     value, rank = site.value(), len(site.operand(0).shape)
-    every = range(2 if site.node.op_type == "GlobalAveragePool" else 0, rank)
+    every = range(2 if site.node.op_type.endswith("AveragePool") else 0, rank)
     axes = [int(axis) % rank for axis in site.constant(1, site.attributes.get("axes", [])).ravel()]
     if not axes and site.attributes.get("noop_with_empty_axes"):
         return value
@@ -29,6 +38,7 @@ def reduce(site: Site) -> Description:
     if axes == [rank - 1] and value.moves_column(rank - 1):
         return norms.row_mean(value, weight * count, site.shape)
 
+    value = on_its_grid(site.emit, value)
     kept = [axis for axis in range(rank) if axis not in axes]
     matrix = value.index.transpose(axes + kept).reshape(count, -1)
     total = merged(site.emit, expand(arrange(site.emit, value, matrix)))
