@@ -20,7 +20,7 @@ INFINITE = 1e18
 
 @dataclass(frozen=True)
 class Tolerance:
-    """For float outputs. It never excuses a difference between integers."""
+    """For float outputs. Only one that is not `strict` excuses a difference between integers."""
 
     atol: float = DEFAULT_ATOL
     rtol: float = DEFAULT_RTOL
@@ -31,14 +31,30 @@ class Tolerance:
             getattr(cfg, "verification_atol", DEFAULT_ATOL), getattr(cfg, "verification_rtol", DEFAULT_RTOL)
         )
 
+    @property
+    def strict(self) -> bool:
+        """A tolerance above FINN's default says that steps approximate."""
+        return self.atol <= DEFAULT_ATOL
+
     def between_graphs(self, output: np.ndarray) -> Tolerance:
         """Two graphs on one executor differ by float noise at most, unless the user has allowed more."""
-        if self.atol > DEFAULT_ATOL or output.dtype.kind != "f":
+        if not self.strict or output.dtype.kind != "f":
             return self
         noise = OUTPUT_NOISE * float(
             np.finfo(output.dtype).eps * np.abs(output[np.isfinite(output)]).max(initial=0)
         )
         return Tolerance(min(max(noise, self.atol / 100), self.atol), self.rtol)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A value that no tie explains."""
+
+    sample: int
+    tensor: str  # of the graph that is judged
+    position: int
+    own: float  # the reference's value
+    other: float
 
 
 class Misfit(FinnStepsError):
@@ -79,7 +95,7 @@ class Target:
             )
         difference = np.nan_to_num(difference, nan=INFINITE, posinf=INFINITE, neginf=-INFINITE)
         allowed = self.tolerance.atol + self.tolerance.rtol * np.abs(np.where(np.isfinite(theirs), theirs, 0))
-        integers = is_whole(ours) and is_whole(theirs) and self.tolerance.atol <= DEFAULT_ATOL
+        integers = is_whole(ours) and is_whole(theirs) and self.tolerance.strict
         return difference, np.abs(difference) > (0 if integers else allowed)
 
 

@@ -181,7 +181,7 @@ class Chain:
         verdict = pair.judge()
         if verdict.difference:
             alignment, rows = pair.aligned(verdict.difference.sample)
-            finding = findings.from_difference(pair, verdict.difference, alignment, rows)
+            finding = findings.from_difference(verdict.difference, alignment, rows)
             if finding.origin and not finding.exported:
                 finding.exported = self._name(reference, finding.origin, rows)
             raise Failure(finding)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from finn_steps.verify.agreement import Misfit, Target, Tolerance, residuals
+from finn_steps.verify.agreement import Difference, Misfit, Target, Tolerance, residuals
 from finn_steps.verify.blame import Alignment
 from finn_steps.verify.counterparts import Trace
 from finn_steps.verify.executor import Program
@@ -18,6 +18,7 @@ from finn_steps.verify.executor.program import TRACE_BYTES
 from finn_steps.verify.samples import Arrays, sample_count, take
 from finn_steps.verify.tie_search import TieSearch
 from finn_steps.verify.ties import Guide, Steering
+from finn_steps.verify.twins import first_departure
 
 # Searches are bounded by the bytes that they compute, so that their verdict does not depend on the machine.
 WORK_PER_SAMPLE = 2**31
@@ -57,17 +58,6 @@ class Run:
         return Trace(self.program, self.program.run(take(self.feed, list(rows)), keep=True, spans={}))
 
 
-@dataclass(frozen=True)
-class Difference:
-    """An output value that no tie explains."""
-
-    sample: int
-    output: int
-    position: int
-    own: float  # the reference's value
-    other: float
-
-
 @dataclass
 class Verdict:
     ties: int = 0
@@ -101,7 +91,7 @@ def against_expected(run: Run, targets: Sequence[Target]) -> Verdict:
             verdict.undecided += 1
             verdict.tied.add(row)
         else:
-            verdict.difference = _difference(targets, take(run.results, [row]), row)
+            verdict.difference = _difference(targets, take(run.results, [row]), row, run.program.outputs)
             break
     return verdict
 
@@ -133,9 +123,13 @@ class Pair:
                 ties = [again if count is None else count for count, again in zip(ties, self._forced(rows))]
             for row, count in zip(rows, ties):
                 if (count := self._search(row) if count is None else count) is None:
-                    verdict.difference = _difference(self.targets, self._steered([row])[1], row)
+                    verdict.difference = _difference(
+                        self.targets, self._steered([row])[1], row, self.outputs
+                    )
                     return verdict
                 verdict.explain(row, count)
+        if self._tolerance.strict and same_samples(self.reference.feed, self.other.feed):
+            verdict.difference = first_departure(self.reference.program, self.other.program, self.other.feed)
         return verdict
 
     def aligned(self, first: int) -> tuple[Alignment, list[int]]:
@@ -199,7 +193,7 @@ def disagreeing(run: Run, targets: Sequence[Target]) -> list[int]:
     return wrong
 
 
-def _difference(targets: Sequence[Target], own: Arrays, row: int) -> Difference:
+def _difference(targets: Sequence[Target], own: Arrays, row: int, names: Sequence[str]) -> Difference:
     """The largest difference in the first wrong output. `own` holds that one sample."""
     found = [target.residual(own, [row]) for target in targets]
     output = next((place for place, (_, wrong) in enumerate(found) if wrong.any()), 0)
@@ -210,5 +204,5 @@ def _difference(targets: Sequence[Target], own: Arrays, row: int) -> Difference:
         k = target.values.shape[1] * ours.shape[-1] // ours.size
         ours = np.argsort(-ours, axis=-1, kind="stable")[..., :k]
     return Difference(
-        row, output, position, float(ours.ravel()[position]), float(target.values[row, position])
+        row, names[output], position, float(ours.ravel()[position]), float(target.values[row, position])
     )

@@ -14,8 +14,9 @@ from onnx import ModelProto, helper
 
 from finn_steps.graph.files import save_model
 from finn_steps.graph.index import ports
+from finn_steps.verify.agreement import Difference
 from finn_steps.verify.blame import Alignment, Blame
-from finn_steps.verify.comparison import Difference, Pair, Run
+from finn_steps.verify.comparison import Run
 from finn_steps.verify.executor import ExecutionError, Node, Operation, Program
 from finn_steps.verify.executor.pieces import piece
 from finn_steps.verify.samples import Arrays, take, write_arrays
@@ -66,10 +67,11 @@ def finding_files(path: Path) -> list[Path]:
     return [path, *(path.parent / f"{path.stem}_{role}.npz" for role in ROLES)]
 
 
-def from_difference(pair: Pair, difference: Difference, alignment: Alignment, rows: list[int]) -> Finding:
+def from_difference(difference: Difference, alignment: Alignment, rows: list[int]) -> Finding:
     """`alignment` traces the samples `rows`, of which the first has the difference."""
-    trace, output = alignment.trace, pair.outputs[difference.output]
-    program, place = trace.program, _element(output, trace.values[output], difference.position)
+    trace, program, output = alignment.trace, alignment.trace.program, difference.tensor
+    shown_as = output if output in program.outputs else program.graph_name(output)
+    place = _element(shown_as, trace.values[output], difference.position)
     finding = _unexplained(f"On sample {difference.sample}, {place}", difference.other, difference.own)
     finding.sample = difference.sample
     if (blame := alignment.blame(output)) is None:
@@ -96,7 +98,7 @@ def from_difference(pair: Pair, difference: Difference, alignment: Alignment, ro
 
 
 def from_expected(run: Run, difference: Difference, path: Path, *, exported: bool) -> Finding:
-    name, subject = run.program.outputs[difference.output], "exported model itself" if exported else "model"
+    name, subject = difference.tensor, "exported model itself" if exported else "model"
     place = _element(name, run.results[name], difference.position)
     where = f"The {subject} disagrees with {path}: on sample {difference.sample}, {place}"
     finding = _unexplained(where, difference.own, difference.other)

@@ -24,13 +24,13 @@ class Noise:
 
     def __init__(self, program: Program, values: Arrays) -> None:
         self._program = program
-        self._values = values
+        self.values = values
         self._known: dict[str, np.ndarray | None] = {}  # None for exact values
 
     def reach(self, site: Operation, share: float = 1) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and highest levels that a site gives when its input moves by `share` of its noise."""
-        x, *parameters = (self._values[name] for name in site.inputs)
-        own = self._values[site.output]
+        x, *parameters = (self.values[name] for name in site.inputs)
+        own = self.values[site.output]
         noise = self._of(site.inputs[0])
         if x.dtype.kind != "f" or (noise is None and site.kernel is kernels.count_thresholds and is_whole(x)):
             return own, own
@@ -56,9 +56,9 @@ class Noise:
         return self._known[tensor]
 
     def _through(self, operation: Operation, tensor: str) -> np.ndarray | None:
-        inputs = [self._values[name] for name in operation.inputs]
+        inputs = [self.values[name] for name in operation.inputs]
         noises = [self._known[name] for name in operation.inputs]
-        result, clean = self._values[tensor], all(noise is None for noise in noises)
+        result, clean = self.values[tensor], all(noise is None for noise in noises)
         if result.dtype.kind != "f" or (clean and operation.moves):
             return None
         if clean and all(x.dtype.kind == "O" or is_whole(x) for x in (*inputs, result)):

@@ -66,7 +66,7 @@ def compare_models(first: Path, second: Path, samples: Path | int, tolerance: To
     result.ties = verdict.ties
     alignment, rows = pair.aligned(verdict.difference.sample if verdict.difference else 0)
     if verdict.difference:
-        result.finding = findings.from_difference(pair, verdict.difference, alignment, rows)
+        result.finding = findings.from_difference(verdict.difference, alignment, rows)
     result.tensors = _figures(alignment, dict(zip(pair.outputs, pair.reference.program.outputs)))
     return result
 
