@@ -19,13 +19,13 @@ class BuildStep:
 
     def __init__(self, body: Callable[..., ModelWrapper], **options: Any) -> None:
         self._body = body
-        self._options = options
+        self.options = options
         self.__name__ = body.__name__
         self.__doc__ = body.__doc__
 
     def __call__(self, model: ModelWrapper, cfg: Any) -> ModelWrapper:
         with reported_as_user_error():
-            return self._body(model, cfg, **self._options)
+            return self._body(model, cfg, **self.options)
 
     def with_options(self, **options: Any) -> BuildStep:
         """The same step under the same name, so that checkpoints and `start_step` still find it."""
@@ -35,11 +35,11 @@ class BuildStep:
             raise FinnStepsError(
                 f"{self.__name__} has no option {unknown[0]!r}. Its options: {', '.join(known) or 'none'}."
             )
-        return BuildStep(self._body, **{**self._options, **options})
+        return BuildStep(self._body, **{**self.options, **options})
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The body's name now belongs to this object, so pickle cannot find the body by name.
-        return _restore, (self._body.__module__, self.__name__, self._options)
+        return _restore, (self._body.__module__, self.__name__, self.options)
 
     def __repr__(self) -> str:
         return f"<step {self.__name__}>"

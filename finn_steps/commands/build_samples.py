@@ -10,6 +10,7 @@ from onnx import ModelProto, numpy_helper
 
 from finn_steps.boundary import planned_adaptations
 from finn_steps.errors import FinnStepsError
+from finn_steps.graph.arrays import read_arrays
 from finn_steps.graph.files import replacing
 from finn_steps.graph.index import static_shape
 from finn_steps.legalize import legalize
@@ -17,7 +18,7 @@ from finn_steps.report.summary import count
 from finn_steps.shapes import fix_shapes
 from finn_steps.shapes.pins import Pins
 from finn_steps.verify.drawing import draw_inputs
-from finn_steps.verify.samples import Arrays, assign, input_ports, read_arrays, sample_count, stack
+from finn_steps.verify.samples import Arrays, assign, input_ports, sample_count, stack
 
 SAVED_AS = Path("verification_output", "verify_input.npz")
 FEWEST_DRAWN, MOST_DRAWN = 4, 256

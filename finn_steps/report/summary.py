@@ -35,6 +35,8 @@ def verdict(build: Build) -> tuple[str, str]:
         return "fail", f"failed in {build.failure['step']}"
     if not checked:
         return "skipped", "not verified"
+    if undecided := checked[-1].get("undecided"):
+        return "skipped", f"{count(undecided, 'sample')} undecided"
     if build.steps[-1] is not checked[-1]:
         return "pass", f"verified up to {checked[-1]['step']}"
     return "pass", "verified"
@@ -61,6 +63,11 @@ def simulation(build: Build) -> str | None:
 
 def warnings(build: Build) -> list[str]:
     found = [build.folding.get("shortfall")]
+    if undecided := build.steps and build.steps[-1].get("undecided"):
+        found.append(
+            f"The exported model differs from the expected outputs on {count(undecided, 'sample')}, with too "
+            "many rounding ties to tell whether they explain it. The build is not verified against that file."
+        )
     if over := [name for name in RESOURCES if (share(build, name) or 0) > 1]:
         capacity = Counter({name: build.folding["capacity"][name] for name in over})
         part = build.folding["part"]

@@ -2,41 +2,24 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Collection, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import ValueInfoProto
 
 from finn_steps.errors import FinnStepsError
+from finn_steps.graph.arrays import read_arrays
 from finn_steps.shapes.symbols import batch_axis, declared_dims
 from finn_steps.shapes.tensors import Dims
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of an .npz by name, or the one array of an .npy."""
-    try:
-        content = np.load(path, mmap_mode="r")
-        if isinstance(content, np.ndarray):
-            return {"arr_0": content}
-        with content:
-            return dict(content)
-    except OSError as error:
-        raise FinnStepsError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile):
-        raise FinnStepsError(
-            f"{path} holds no numeric arrays. Write it with numpy.save or numpy.savez."
-        ) from None
 
 
 def loaded(pin: Any, name: str) -> Any:
     """The pin itself, or the input's array from the file that the pin names."""
     if not isinstance(pin, str | PathLike):
         return pin
-    arrays = read_arrays(Path(pin))
+    arrays = read_arrays(pin)
     if name not in arrays and len(arrays) != 1:
         raise FinnStepsError(f"{pin} has no array {name!r}. It has {', '.join(map(repr, arrays)) or 'none'}.")
     return arrays[name] if name in arrays else next(iter(arrays.values()))
@@ -46,7 +29,7 @@ def samples_by_input(
     path: str | PathLike[str], names: Sequence[str], optional: Collection[str] = ()
 ) -> dict[str, np.ndarray]:
     """Arrays belong to inputs by name, or by position where no name matches. Some may be `optional`."""
-    arrays = read_arrays(Path(path))
+    arrays = read_arrays(path)
     if named := {name: arrays[name] for name in names if name in arrays}:
         return named
     if len(arrays) != len(names):

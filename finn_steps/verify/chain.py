@@ -170,7 +170,7 @@ class Chain:
                 )
             return False
         self.confirmed, self._doubt = True, None
-        self.ties, self.undecided = verdict.ties, verdict.undecided
+        self.ties, self.undecided = verdict.ties, len(verdict.undecided)
         return True
 
     def _compare(self, reference: Run, run: Run) -> None:

@@ -16,7 +16,7 @@ from finn_steps.verify.executor import Program
 from finn_steps.verify.executor.limits import Span
 from finn_steps.verify.executor.program import TRACE_BYTES
 from finn_steps.verify.samples import Arrays, sample_count, take
-from finn_steps.verify.tie_search import TieSearch
+from finn_steps.verify.tie_search import MAX_TRIALS, TieSearch
 from finn_steps.verify.ties import Guide, Steering
 from finn_steps.verify.twins import first_departure
 
@@ -24,6 +24,7 @@ from finn_steps.verify.twins import first_departure
 WORK_PER_SAMPLE = 2**31
 WORK_PER_FILE = 2**34
 MAX_TRACED = 16
+PATIENCE, BRIEF_TRIALS = 4, 128  # after so many undecided samples, the others get a brief search
 
 
 @dataclass
@@ -61,7 +62,7 @@ class Run:
 @dataclass
 class Verdict:
     ties: int = 0
-    undecided: int = 0  # samples with more ties than could be searched
+    undecided: list[int] = field(default_factory=list)  # samples with more ties than could be searched
     difference: Difference | None = None
     tied: set[int] = field(default_factory=set)  # the samples that ties explain
 
@@ -83,13 +84,13 @@ def against_expected(run: Run, targets: Sequence[Target]) -> Verdict:
     verdict, work = Verdict(), WORK_PER_FILE
     for row in disagreeing(run, targets):
         feed = take(run.feed, [row])
-        outcome = TieSearch(run.program, feed, targets, row).run(min(work, WORK_PER_SAMPLE))
+        most = MAX_TRIALS if len(verdict.undecided) < PATIENCE else BRIEF_TRIALS
+        outcome = TieSearch(run.program, feed, targets, row).run(min(work, WORK_PER_SAMPLE), most)
         work -= outcome.trials * sum(run.program.footprint(feed))
         if outcome.ties is not None:
             verdict.explain(row, outcome.ties)
         elif outcome.possible:
-            verdict.undecided += 1
-            verdict.tied.add(row)
+            verdict.undecided.append(row)
         else:
             verdict.difference = _difference(targets, take(run.results, [row]), row, run.program.outputs)
             break
@@ -123,9 +124,7 @@ class Pair:
                 ties = [again if count is None else count for count, again in zip(ties, self._forced(rows))]
             for row, count in zip(rows, ties):
                 if (count := self._search(row) if count is None else count) is None:
-                    verdict.difference = _difference(
-                        self.targets, self._steered([row])[1], row, self.outputs
-                    )
+                    verdict.difference = _difference(self.targets, self._steered([row])[1], row, self.outputs)
                     return verdict
                 verdict.explain(row, count)
         if self._tolerance.strict and same_samples(self.reference.feed, self.other.feed):

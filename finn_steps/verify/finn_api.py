@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from finn_steps.errors import BuildError, FinnStepsError
+from finn_steps.graph.arrays import UNNAMED, write_arrays
 from finn_steps.graph.files import load_model, save_model
 from finn_steps.host import execution, reported_as_user_error
 from finn_steps.verify import findings
@@ -18,7 +19,7 @@ from finn_steps.verify.agreement import Misfit, Target, Tolerance, residuals
 from finn_steps.verify.comparison import Run, against_expected, disagreeing, expected_targets
 from finn_steps.verify.executor import Program, as_proto, compile_model, outputs_like
 from finn_steps.verify.executor.program import PARTITIONS
-from finn_steps.verify.samples import UNNAMED, Arrays, assign, sample_count, stack, take, write_arrays
+from finn_steps.verify.samples import Arrays, assign, sample_count, stack, take
 from finn_steps.verify.stages import Files, Stage
 
 log = logging.getLogger(__name__)
@@ -89,6 +90,12 @@ def verify_step(
         log.info("Verification for %s : %s", step_name, "FAIL" if wrong else "SUCCESS")
         if wrong:
             cause = f"The mean error of sample {min(wrong)} is above the configured tolerance."
+            if verdict.undecided:
+                cause = (
+                    f"Sample {verdict.undecided[0]} differs from {files.expected_path}, and holds too many "
+                    "rounding ties to tell whether they explain it. verified() checks such samples "
+                    "against the exported model."
+                )
             if verdict.difference:
                 cause = findings.from_expected(
                     run, verdict.difference, files.expected_path, exported=False

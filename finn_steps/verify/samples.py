@@ -6,8 +6,6 @@ replaces a leading 1 or stands in front. Inside this package it always stands in
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +15,8 @@ import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
 
 from finn_steps.errors import FinnStepsError
-from finn_steps.graph.files import replacing
+from finn_steps.graph.arrays import UNNAMED, Arrays, read_arrays
 from finn_steps.graph.index import ports
-
-Arrays = dict[str, np.ndarray]
-UNNAMED = ""  # the name of the only array of an .npy file
 
 
 @dataclass(frozen=True)
@@ -55,34 +50,6 @@ def input_ports(graph: GraphProto) -> list[Port]:
 def load_inputs(model: ModelProto, path: str | Path) -> Arrays:
     """The stacked samples in an .npy or .npz file, by input name."""
     return stack(input_ports(model.graph), read_arrays(path), source=str(path), open_batch=True)
-
-
-def read_arrays(path: str | Path) -> Arrays:
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {UNNAMED: loaded}
-        with loaded:
-            arrays = dict(loaded)
-    except OSError as error:
-        raise FinnStepsError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        arrays = {}
-    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise FinnStepsError(
-            f"{path} is not an .npy or .npz file of numbers, or it is cut short. "
-            "Write it with numpy.save, or with numpy.savez for several arrays."
-        )
-    return arrays
-
-
-def write_arrays(path: Path, arrays: Arrays) -> None:
-    """As .npz if the path says so, and otherwise the only array as .npy."""
-    with replacing(path) as draft, draft.open("wb") as file:
-        if path.suffix == ".npz":
-            np.savez(file, **arrays)  # type: ignore[arg-type]
-        else:
-            np.save(file, *arrays.values())  # type: ignore[arg-type]
 
 
 def assign(names: Sequence[str], arrays: Mapping[str, Any], source: str, role: str) -> Arrays:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -34,6 +34,7 @@ class Plan(NamedTuple):
     foreign: bool
     ports_may_change: bool  # in a later step
     last: bool
+    pins: Mapping[str, Any]  # the inputs that some step of the build turns into constants
 
 
 class Session:
@@ -61,7 +62,7 @@ class Session:
 
     def run(self, step: Callable[[Any, Any], Any], plan: Plan, model: Any) -> Any:
         record: dict[str, Any] = {"step": plan.name, "status": "fail", "node": None, "reason": None}
-        record |= {"seconds": 0.0, "check_seconds": 0.0, "samples": 0, "ties": 0}
+        record |= {"seconds": 0.0, "check_seconds": 0.0, "samples": 0, "ties": 0, "undecided": 0}
         began, subject = time.perf_counter(), f"The graph that {plan.name} was given"
         try:
             self._take_over(model, plan)
@@ -106,7 +107,7 @@ class Session:
             save_model(model, self.export_path)  # a restart may bring samples that this build lacks
         else:
             self.export_path.unlink(missing_ok=True)
-        if (files := Files.of(self.cfg)) is None:
+        if (files := Files.of(self.cfg, plan.pins)) is None:
             return
         self.chain = Chain(files, Tolerance.of(self.cfg))
         may_change = plan.ports_may_change or plan.foreign or plan.name == "step_adapt_io"
@@ -137,8 +138,8 @@ class Session:
         )
         if chain.undecided:
             result.notes.append(
-                f"{chain.undecided} samples hold too many ties to be traced to the expected outputs, "
-                "and are checked against the exported model alone"
+                f"{chain.undecided} of {result.samples} samples differ from the expected outputs, with too "
+                "many ties to tell whether those explain it, and are checked against the exported model alone"
             )
         status = "ties" if chain.ties or chain.undecided else "pass"
         return {
@@ -147,7 +148,7 @@ class Session:
             "samples": result.samples if result.compared else 0,
             "ties": chain.ties,
             "undecided": chain.undecided,
-            "reference": "expected" if chain.confirmed and chain.undecided < result.samples else "exported",
+            "reference": "expected" if chain.confirmed and not chain.undecided else "exported",
         }
 
     def _describe(self, failure: Failure, plan: Plan, subject: str) -> dict[str, Any]:
@@ -170,7 +171,8 @@ class Session:
         if failed or (plan.last and not self._continues(plan.name)):
             Session._current = None
         checked = [each["status"] in ("pass", "ties") for each in self.records]
-        verified = plan.last and checked[-1] and (all(checked) or record["reference"] == "expected")
+        settled = plan.last and checked[-1] and not record["undecided"]
+        verified = settled and (all(checked) or record["reference"] == "expected")
         write_text(
             self.report_path,
             json.dumps({"format": FORMAT, "verified": verified, "steps": self.records}, indent=1),

@@ -94,17 +94,19 @@ class TieSearch:
     guide: Guide | None = None
     other: Trace | None = None
 
-    def run(self, work: int) -> Outcome:
-        """`work` bounds the bytes that the trials compute."""
+    def run(self, work: int, most: int = MAX_TRIALS) -> Outcome:
+        """`work` bounds the bytes that the trials compute, and `most` their number."""
         size = sum(self.program.footprint(self.feed))
-        budget, batch = min(max(work // size, 2), MAX_TRIALS), min(max(TRACE_BYTES // size, 1), MAX_BATCH)
+        budget, batch = min(max(work // size, 2), most), min(max(TRACE_BYTES // size, 1), MAX_BATCH)
         order, spent = itertools.count(), 0
         frontier: list[tuple[float, int, int, Flips]] = [(0, 0, 0, frozenset())]
-        seen, best = {frozenset[Flip]()}, None
+        seen = {frozenset[Flip]()}
+        first = best = None
         while frontier and (spent < budget or frontier[0][0] < 0):
             survey = self._survey(heapq.heappop(frontier)[-1])
             if survey.agrees:
                 return Outcome(survey.forced, True, spent)
+            first = first or survey
             if best is None or _squared(survey.residual) < _squared(best.residual):
                 best = survey
             moves = survey.moves[: max(budget - spent, 1)]
@@ -122,7 +124,8 @@ class TieSearch:
                         heapq.heappush(frontier, (distance, len(flips), next(order), flips))
                 if frontier and frontier[0][0] < 0:
                     break
-        return Outcome(None, bool(frontier and best and best.could_be_ties()), spent)
+        # What the best flips leave may need several more at once, so no single trial points to it.
+        return Outcome(None, bool(frontier) and any(s and s.could_be_ties() for s in (first, best)), spent)
 
     def _try(self, trials: list[Flips]) -> tuple[np.ndarray, np.ndarray]:
         feed = {name: np.repeat(array, len(trials), axis=0) for name, array in self.feed.items()}

@@ -45,7 +45,9 @@ def _twins(reference: Program, program: Program) -> dict[Operation, Operation]:
     paired = {own.name: theirs.name for own, theirs in zip(program.inputs, reference.inputs)}
     recipes, twins = set(map(program.recipe, program.operations)), {}
     for op in (op for op in program.operations if not op.copies):
-        found = places.get((_kind(op), *(name and paired.get(name, "") for name in _streams(program, op))), [])
+        found = places.get(
+            (_kind(op), *(name and paired.get(name, "") for name in _streams(program, op))), []
+        )
         alike = [each for each in found if reference.recipe(each) == program.recipe(op)]
         left = found if len(found) == 1 else [each for each in found if reference.recipe(each) not in recipes]
         if alike or len(left) == 1:

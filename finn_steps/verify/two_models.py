@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from finn_steps.errors import FinnStepsError
+from finn_steps.graph.arrays import read_arrays
 from finn_steps.graph.files import load_model
 from finn_steps.verify import findings
 from finn_steps.verify.agreement import Misfit, Tolerance
@@ -17,7 +18,7 @@ from finn_steps.verify.counterparts import MASKED
 from finn_steps.verify.drawing import draw_inputs
 from finn_steps.verify.executor import ExecutionError
 from finn_steps.verify.findings import Finding
-from finn_steps.verify.samples import Arrays, read_arrays, sample_count, stack
+from finn_steps.verify.samples import Arrays, sample_count, stack
 from finn_steps.verify.stages import Files, Stage, carried_feed, with_ports_of
 
 

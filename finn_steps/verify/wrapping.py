@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
+from finn_steps.build_step import BuildStep
 from finn_steps.errors import FinnStepsError
 from finn_steps.host import reported_as_user_error
 from finn_steps.host.step_lookup import resolve_step
@@ -18,7 +20,7 @@ class VerifiedStep:
     def __init__(self, step: Step | str, listed: list[VerifiedStep]) -> None:
         self.step = step
         self.listed = listed
-        self.__name__ = step.rpartition(".")[2] if isinstance(step, str) else step.__name__
+        self.__name__ = _name(step)
         self.__doc__ = None if isinstance(step, str) else step.__doc__
 
     def __call__(self, model: Any, cfg: Any) -> Any:
@@ -26,7 +28,9 @@ class VerifiedStep:
             step = resolve_step(self.step) if isinstance(self.step, str) else self.step
             position = self.listed.index(self)
             later = [] if getattr(cfg, "stop_step", None) == self.__name__ else self.listed[position + 1 :]
-            plan = Plan(self.__name__, self.foreign, any(each.may_change_ports for each in later), not later)
+            pins = {name: pin for each in self.listed for name, pin in each.pins.items()}
+            may_change = any(each.may_change_ports for each in later)
+            plan = Plan(self.__name__, self.foreign, may_change, not later, pins)
             return Session.of(cfg, self.__name__, model).run(step, plan, model)
 
     @property
@@ -40,6 +44,12 @@ class VerifiedStep:
     def may_change_ports(self) -> bool:
         return self.foreign or self.__name__ == "step_adapt_io"
 
+    @property
+    def pins(self) -> Mapping[str, Any]:
+        """The `values` option of `step_fix_shapes`, which reports a malformed one itself."""
+        values = self.step.options.get("values") if isinstance(self.step, BuildStep) else None
+        return values if isinstance(values, Mapping) else {}
+
     def __repr__(self) -> str:
         return f"<verified step {self.__name__}>"
 
@@ -50,9 +60,15 @@ def verified(steps: Iterable[Step | str]) -> list[Step]:
         raise FinnStepsError("verified() takes a list of steps. Put a single step in brackets.")
     listed: list[VerifiedStep] = []
     for step in steps:
-        if not isinstance(step, str) and not (callable(step) and hasattr(step, "__name__")):
-            raise FinnStepsError(
-                f"{step!r} is not a step. Give a FINN step's name, or a function with a __name__."
-            )
+        if not isinstance(step, str) and not callable(step):
+            raise FinnStepsError(f"{step!r} is not a step. Give a FINN step's name, or a function.")
         listed.append(VerifiedStep(step.step if isinstance(step, VerifiedStep) else step, listed))
     return list(listed)
+
+
+def _name(step: Step | str) -> str:
+    if isinstance(step, str):
+        return step.rpartition(".")[2]
+    if isinstance(step, partial) and not hasattr(step, "__name__"):
+        return _name(step.func)
+    return getattr(step, "__name__", type(step).__name__)

@@ -85,7 +85,7 @@ def test_bad_inputs_are_errors(inputs, message):
 @pytest.mark.parametrize("content", [b"", b"1 2 3", b"PK\x03\x04 cut", b"\x93NUMPY\x01\x00v\x00{'descr'"])
 def test_a_file_that_is_no_array_is_named(tmp_path, content):
     (tmp_path / "x.npy").write_bytes(content)
-    with pytest.raises(FinnStepsError, match=r"x\.npy is not an \.npy"):
+    with pytest.raises(FinnStepsError, match=r"x\.npy holds no numeric arrays"):
         load_inputs(two_layers(), tmp_path / "x.npy")
 
 

@@ -1,5 +1,6 @@
 """`verified`, `verify_step` and `compare` on small graphs, without the host."""
 
+import functools
 import json
 
 import numpy as np
@@ -13,6 +14,7 @@ from finn_steps.cli import main
 from finn_steps.errors import BuildError
 from finn_steps.graph.annotations import DATATYPE_KEY, annotate
 from finn_steps.verify.executor import Program
+from tests.verify import graphs
 from tests.verify.builds import build, config, giving, report, statuses
 from tests.verify.graphs import model_of, node, samples, two_layers, two_layers_on_integers
 
@@ -216,3 +218,59 @@ def test_samples_that_no_graph_can_take_are_not_blamed_on_the_step(tmp_path):
     model = model_of([node("Gather", "table ids", "y")], {"ids": ids}, {"y": (1, 2)}, {"table": [1, 2, 3]})
     _, error = build(model, [giving(model)], config(tmp_path, ids))
     assert "the table has 3 rows" in str(error) and "look at the export and the samples" in str(error)
+
+
+def test_partials_lambdas_and_callable_objects_are_steps(tmp_path):
+    def step_scaled(model, cfg, factor):
+        return model
+
+    class Tidy:
+        def __call__(self, model, cfg):
+            return model
+
+    steps = [functools.partial(step_scaled, factor=1), lambda model, cfg: model, Tidy()]
+    records, error = build(two_layers(), steps, config(tmp_path, X))
+    assert error is None and [record["step"] for record in records] == ["step_scaled", "<lambda>", "Tidy"]
+
+
+def test_samples_that_hold_nan_are_refused(tmp_path):
+    _, error = build(two_layers(), [LOWER], config(tmp_path, np.where(X > 2, np.nan, X)))
+    assert error.exit_code == 2 and "holds NaN for input 'x'" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("given", "right"),
+    [
+        (X, True),
+        ({"x": X}, True),
+        ({"x": X, "n": 3}, True),
+        ({"n": [3] * len(X), "x": X}, True),
+        ({"x": X, "n": 2}, False),
+    ],
+)
+def test_a_pinned_input_may_be_left_out_of_the_samples(tmp_path, given, right):
+    model = model_of([node("Mul", "n x", "y")], {"n": (), "x": (1, 3, 8)}, {"y": (1, 3, 8)})
+    steps = [finn_steps.step_legalize_opset, finn_steps.step_fix_shapes.with_options(values={"n": 3})]
+    records, error = build(model, steps, config(tmp_path, given, 3 * X))
+    assert statuses(records) == (["pass", "pass"] if right else ["fail"])
+    assert right or "other values for 'n'" in str(error)
+
+
+def undecidable():
+    """Outputs that ties explain, but only if each of hundreds of them falls in the right way."""
+    nodes = [graphs.quant("x", "s", "q"), node("MatMul", "q w", "y")]
+    rng = np.random.default_rng(0)
+    constants = {"s": 1, "zero": 0, "bits": 4, "w": rng.random((400, 16), np.float32)}
+    x = np.full((1, 400), 0.5, np.float32)
+    expected = (rng.random(x.shape) < 0.5).astype(np.float32) @ constants["w"]
+    return model_of(nodes, {"x": (1, 400)}, {"y": (1, 16)}, constants), x, expected
+
+
+def test_undecided_samples_let_the_build_go_on_but_not_read_as_verified(tmp_path):
+    model, x, expected = undecidable()
+    (record,), error = build(model, [giving(model)], cfg := config(tmp_path, x, expected))
+    assert error is None and (record["status"], record["undecided"]) == ("ties", 1)
+    assert record["reference"] == "exported" and not report(cfg)["verified"]
+    assert "1 sample undecided" in (tmp_path / "report/index.html").read_text()
+    with pytest.raises(BuildError, match="too many rounding ties"):
+        finn_steps.verify_step(ModelWrapper(model), cfg, "mine", False)
