@@ -9,7 +9,7 @@ from onnx import GraphProto, NodeProto
 from finn_steps.errors import BuildError
 from finn_steps.graph.annotations import software_reason
 from finn_steps.graph.nodes import reads
-from finn_steps.lower.marks import exported_label, own_reason
+from finn_steps.lower.marks import BOUNDARY, exported_label, own_reason
 from finn_steps.lower.walk import LAYERS, PRODUCTS, QUANTIZERS
 
 log = logging.getLogger(__name__)
@@ -79,6 +79,13 @@ class _Layout:
                 if node.op_type in QUANTIZERS or node.output[0] in self.after_hardware:
                     affected.update(node.output)
         cause = next((n for n in self.software if own_reason(n) and n.output[0] in affected), None)
+        if cause is None and obstacles:
+            # No rule refused it, but hardware makes only tensors that the model holds as floats.
+            worker = next((n for n in obstacles if software_reason(n) != BOUNDARY), obstacles[0])
+            raise BuildError(
+                f"{exported_label(worker)} cannot become hardware: it makes booleans or indices of "
+                "activations, between two layers. To fix it, pass them to the model as an input."
+            )
         if cause is None:
             raise BuildError(
                 "No layer of this model can become hardware. Quantize its weights and activations with "

@@ -76,6 +76,8 @@ class Walk:
                 raise Refusal("the model reads its auxiliary outputs", "use only its first output")
         except Refusal as refusal:
             return self.refused(site, refusal)
+        if node.op_type in LAYERS:
+            self._back_on_host.difference_update(node.output)
         self.scope.descriptions.update(zip(node.output, outputs))
         if self.rewrites(site, outputs):
             self.rewritten.update(node.output[: len(outputs)])

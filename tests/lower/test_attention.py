@@ -19,9 +19,9 @@ def modes(model):
     return [attributes(node)["mask_mode"] for node in model.graph.node if node.op_type == ATTENTION]
 
 
-def real_tokens(g, dtype):
+def real_tokens(g, dtype, count=5):
     lengths = g.rng.integers(1, 6, (SAMPLES, 1, 1, 1, 1))
-    return g.input((1, 1, 1, 5), (np.arange(5) < lengths).astype(dtype))
+    return g.input((1, 1, 1, count), (np.arange(count) < lengths).astype(dtype))
 
 
 def test_heads_need_one_split_per_operand_and_one_concat():
@@ -76,6 +76,15 @@ PADDING = {
         "Add", s, g.op("Where", g.op("And", real_tokens(g, bool), ~FUTURE), 0.0, -1e9)
     ),
     "quantized scores": lambda g, s: g.op("Where", real_tokens(g, bool), g.quant(s), -np.inf),
+    "with a class token": lambda g, s: g.op(
+        "Where",
+        g.op("Equal", g.op("Concat", np.ones((1, 1, 1, 1)), real_tokens(g, np.float32, 4), axis=-1), 0.0),
+        -1e9,
+        s,
+    ),
+    "with a learned key": lambda g, s: g.op(
+        "Where", g.op("Pad", g.op("Not", real_tokens(g, bool, 4)), [0] * 7 + [1]), -np.inf, s
+    ),
     "additive input": lambda g, s: g.op(
         "Add",
         s,
@@ -116,20 +125,25 @@ def by_lengths(g, x):
     return g.op("GreaterOrEqual", np.arange(5), g.input((1, 1), g.rng.integers(1, 6, (SAMPLES, 1, 1))))
 
 
+def by_a_sum(g, x):
+    g.samples[x][::2, :, 3:] = 0
+    return g.op("Equal", g.op("ReduceSum", x, [2], keepdims=0), 0.0)
+
+
 def by_a_feature(g, x):
     g.samples[x][::2, :, 3:] = 0
     return g.op("Equal", g.op("Gather", x, 0, axis=2), 0.0)
 
 
-@pytest.mark.parametrize("padding", [by_lengths, by_a_feature])
-def test_without_samples_not_every_input_is_taken_for_bits(padding):
+@pytest.mark.parametrize("padding", [by_lengths, by_a_feature, by_a_sum])
+def test_padding_that_the_host_must_compute(padding):
     g = Graph()
     x = g.input((1, 5, 8))
     banned = padding(g, x)
-    model = g.model(g.attention(g.quant(x), scores=lambda s: g.op("Where", banned, -1e9, s)))
-    np.testing.assert_allclose(
-        *(only_output(m, g) for m in (lower.convert_layers(model, any_host), model)), atol=1e-5
-    )
+    model = g.model(g.quant(g.attention(g.quant(x), scores=lambda s: g.op("Where", banned, -1e9, s))))
+    lowered = lower.convert_layers(model, any_host)
+    np.testing.assert_allclose(only_output(lowered, g), only_output(model, g), atol=1e-5)
+    assert "Quant" not in software(lowered)
 
 
 def test_an_additive_mask_may_hold_another_number_than_its_samples():
@@ -199,6 +213,12 @@ def test_a_mask_that_varies_by_query_is_a_stream():
     assert modes(attend(g, lambda s: g.op("Where", g.input((5, 5), banned), -np.inf, s))) == ["input"] * 2
 
 
+def test_padding_that_spares_each_token_itself():
+    g = Graph()
+    kept = g.op("Or", real_tokens(g, bool), np.eye(5, dtype=bool))
+    assert modes(attend(g, lambda s: g.op("Where", kept, s, -np.inf))) == ["input"] * 2
+
+
 def test_cross_attention_with_padding_and_keys_first():
     g = Graph()
     q = g.heads(g.quantized_input((1, 3, 8)), 3, 2, 4, 8)
@@ -240,9 +260,9 @@ REFUSED = {
     "maximum of a column": ("maximum only", lambda g, s: less_peak(g, s, axis=2, name="culprit")),
     "quantized less the maximum": ("maximum", lambda g, s: g.quant(less_peak(g, s), name="culprit")),
     "mask of activations": (
-        "computed from activations",
+        "booleans or indices of activations",
         lambda g, s: g.op(
-            "Where", g.op("Less", g.linear(g.quantized_input((5, 8)), 8, 5), -2.0), -1e9, s, name="culprit"
+            "Where", g.op("Less", g.linear(g.quantized_input((5, 8)), 8, 5), -2.0, name="culprit"), -1e9, s
         ),
     ),
     "empty row": (

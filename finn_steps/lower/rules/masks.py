@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from finn_steps.lower.arithmetic import apply_affine
-from finn_steps.lower.emit import Emitter
+from finn_steps.lower.emit import Emitter, Parameter
 from finn_steps.lower.functions import Affine, compress, scalar
 from finn_steps.lower.marks import BOUNDARY
 from finn_steps.lower.refusal import Refusal
@@ -90,16 +90,20 @@ def masked(emit: Emitter, scores: Scores, number: int, function: Affine) -> Head
     head = replace(head, banned=always if always.any() else None)
     if not gate or (off == on).all():
         return head
-    if not (on.all() or off.all()):
+    if (on > off).any() and (off > on).any():
         raise Refusal(
-            "no value of its run-time mask bans a key for all queries",
-            "let one value of the mask mean banned, with no exception",
+            "its run-time mask bans keys in opposite senses", "let one value of the mask mean banned"
         )
-    bits = _bits(emit, gate, banned_when_on=bool(on.all()))
     index = scores.of_head(gate.index, number)
     if index.shape[1] == 1 < head.shape[1]:
         raise Refusal("its run-time mask bans queries, not keys", "mask the keys")
-    return replace(head, banned_at_run_time=as_tokens(emit, route(emit, bits, index)))
+    bits = as_tokens(emit, route(emit, _bits(emit, gate, banned_when_on=bool((on > off).any())), index))
+    # Some keys are never banned, such as a class token.
+    if not (reached := compress(on | off)).all():
+        shape = (1, max(len(index), len(reached)), head.shape[1])
+        pattern = Parameter(np.broadcast_to(reached, shape).astype(np.float32), "BINARY")
+        bits = emit.node("Mul", [bits, pattern], shape, Bounds(0, 1), datatype="BINARY")
+    return replace(head, banned_at_run_time=bits)
 
 
 def no_mask(depth: float | None = None) -> Refusal:
@@ -153,7 +157,7 @@ def _trace(scope: Scope, name: str, depth: int, seen: dict[str, Switch | None]) 
 def _through_writer(scope: Scope, name: str, depth: int, seen: dict[str, Switch | None]) -> Switch | None:
     site = Site(scope, scope.index.producers[name])
     op_type, shape = site.node.op_type, scope.shape(name)
-    if not depth or (op_type not in MOVES and op_type not in OPERATORS and op_type != "Cast"):
+    if not depth or op_type not in (*MOVES, *OPERATORS, "Cast", "Concat", "Pad"):
         return None
     operands = [
         operand if isinstance(operand, Const) else _trace(scope, tensor, depth - 1, seen)
@@ -164,6 +168,8 @@ def _through_writer(scope: Scope, name: str, depth: int, seen: dict[str, Switch 
     if not switches or len(switches) != len(site.live):
         return None
     first = switches[0]
+    if op_type in ("Concat", "Pad"):
+        return _extended(site, first, operands) if len(switches) == 1 else None
     if op_type in MOVES:
         if operands[0] is not first or len(switches) > 1:
             return None
@@ -183,6 +189,25 @@ def _through_writer(scope: Scope, name: str, depth: int, seen: dict[str, Switch 
         for state in ("off", "on")
     )
     return replace(first, index=index, off=off, on=on)
+
+
+def _extended(site: Site, mask: Switch, operands: list[Const | Switch | None]) -> Switch | None:
+    """The mask with constants around it. Those depend on no bit, so any index will do for them."""
+    if site.node.op_type == "Concat":
+        axis, position = site.attributes["axis"], operands.index(mask)
+        parts = [o.array if isinstance(o, Const) else mask.off for o in operands]
+        filled, widths = np.concatenate(parts, axis), np.zeros((mask.index.ndim, 2), int)
+        widths[axis] = [
+            sum(p.shape[axis] for p in side) for side in (parts[:position], parts[position + 1 :])
+        ]
+    else:
+        filled, widths = site.constant(2, 0), np.zeros((mask.index.ndim, 2), int)
+        widths[site.constant(3, range(len(widths)))] = site.constant(1, [0, 0]).reshape(2, -1).T
+        if site.attributes.get("mode", "constant") != "constant" or not site.has(1) or widths.min() < 0:
+            return None
+    inside = np.pad(np.ones(mask.index.shape, bool), widths)
+    off, on = (np.where(inside, np.pad(state, widths), filled) for state in (mask.off, mask.on))
+    return replace(mask, index=np.pad(mask.index, widths, "edge"), off=off, on=on)
 
 
 def _within_states(switch: Switch, operands: list[Const | Switch | None]) -> bool:
@@ -214,10 +239,7 @@ def _of_token_ids(scope: Scope, name: str) -> Switch | None:
 
 def _source(scope: Scope, name: str, states: tuple[float, float]) -> Switch:
     known = scope.describe(name)
-    on_host = isinstance(known, Value) and known.on_host
-    if not on_host and scope.index.elem_type(name) != TensorProto.FLOAT:
-        raise Refusal("its mask is computed from activations", "pass the mask as an input")
-    value = scope.source(name, on_host)
+    value = scope.source(name, on_host=isinstance(known, Value) and known.on_host)
     assert isinstance(value.signal, Stream)
     return Switch(
         value.signal, states, value.index, *(np.full(value.shape, state, float) for state in states)
