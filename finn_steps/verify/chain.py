@@ -18,7 +18,7 @@ from finn_steps.verify.blame import Alignment
 from finn_steps.verify.comparison import Pair, Run, against_expected, expected_targets
 from finn_steps.verify.counterparts import Trace
 from finn_steps.verify.drawing import draw_inputs
-from finn_steps.verify.executor import ExecutionError, Program, compile_model
+from finn_steps.verify.executor import ExecutionError, Node, Program, compile_model
 from finn_steps.verify.executor.limits import integer_range
 from finn_steps.verify.findings import Finding
 from finn_steps.verify.samples import Arrays, sample_count, stack, take
@@ -235,13 +235,18 @@ class Chain:
                 "or list step_legalize_opset first."
             )
             finding.blames_step = False
-        if error.program and error.node and not finding.exported and (feed := feed_for(error.program)):
-            written = [op.output for op in error.program.operations if op.node is error.node]
-            rows = list(range(min(sample_count(feed), 2)))
-            finding.exported = (
-                self._name(Run(error.program, feed, {}), written[-1], rows) if written else None
+        if error.program and error.node and not error.node.is_partition and not finding.exported:
+            runs = [Run(error.program, feed, {})] if (feed := feed_for(error.program)) else []
+            # A node that fails to compile has no operations, but the last graph may have its namesake.
+            names = (
+                self._name_of(error.node, run) for run in [*runs, *([self._last.run] if self._last else [])]
             )
+            finding.exported = next(filter(None, names), None)
         return finding
+
+    def _name_of(self, node: Node, run: Run) -> str | None:
+        written = [op.output for op in run.program.operations if str(op.node) == str(node)]
+        return self._name(run, written[-1], list(range(min(sample_count(run.feed), 2)))) if written else None
 
 
 def _takes_raw_input(before: Stage, after: Stage) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -144,10 +144,17 @@ def _write_results(run: Run, wrong: set[int], folder: Path, step_name: str, cfg:
         if full:
             live = program.outputs_for(take(run.feed, [row]), program.named_tensors())
             arrays = {**_constants(program), **{name: value[0] for name, value in live.items()}}
+            arrays |= {alias: arrays[name] for alias, name in _global_names(program) if alias not in arrays}
         result, stale = ("FAIL", "SUCCESS") if row in wrong else ("SUCCESS", "FAIL")
         suffix = "npz" if len(arrays) > 1 else "npy"
         write_arrays(folder / f"verify_{step_name}_{row}_{result}.{suffix}", arrays)
         (folder / f"verify_{step_name}_{row}_{stale}.{suffix}").unlink(missing_ok=True)
+
+
+def _global_names(program: Program) -> Iterator[tuple[str, str]]:
+    """What FINN calls the ports in a full context, and their names in the model."""
+    for side, names in (("in", [port.name for port in program.inputs]), ("out", program.outputs)):
+        yield from ((f"global_{side}" + (f"_{i}" if i else ""), name) for i, name in enumerate(names))
 
 
 def _constants(program: Program) -> Arrays:

@@ -55,9 +55,9 @@ def load_inputs(model: ModelProto, path: str | Path) -> Arrays:
 def assign(names: Sequence[str], arrays: Mapping[str, Any], source: str, role: str) -> Arrays:
     """Give each port its array: by name or, where no name is a port's, in order."""
     if all(name in arrays for name in names):
-        return {name: np.asarray(arrays[name]) for name in names}
+        return {name: _as_array(arrays[name], name, source) for name in names}
     if len(arrays) == len(names) and not any(name in arrays for name in names):
-        return {name: np.asarray(array) for name, array in zip(names, arrays.values())}
+        return {name: _as_array(array, name, source) for name, array in zip(names, arrays.values())}
     missing = next(name for name in names if name not in arrays)
     held = ", ".join(map(repr, arrays)) if UNNAMED not in arrays else "one array"
     raise FinnStepsError(
@@ -96,6 +96,13 @@ def sample_count(stacked: Arrays) -> int:
 
 def take(stacked: Arrays, rows: Any) -> Arrays:
     return {name: array[rows] for name, array in stacked.items()}
+
+
+def _as_array(values: Any, name: str, source: str) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise FinnStepsError(f"{source} holds rows of unequal length for {name!r}. Give one array.") from None
 
 
 def _stack(port: Port, array: np.ndarray, source: str, open_batch: bool) -> np.ndarray:

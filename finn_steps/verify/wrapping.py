@@ -25,13 +25,15 @@ class VerifiedStep:
 
     def __call__(self, model: Any, cfg: Any) -> Any:
         with reported_as_user_error():
-            step = resolve_step(self.step) if isinstance(self.step, str) else self.step
             position = self.listed.index(self)
             later = [] if getattr(cfg, "stop_step", None) == self.__name__ else self.listed[position + 1 :]
             pins = {name: pin for each in self.listed for name, pin in each.pins.items()}
             may_change = any(each.may_change_ports for each in later)
             plan = Plan(self.__name__, self.foreign, may_change, not later, pins)
-            return Session.of(cfg, self.__name__, model).run(step, plan, model)
+            return Session.of(cfg, self.__name__, model).run(self._unchecked, plan, model)
+
+    def _unchecked(self, model: Any, cfg: Any) -> Any:
+        return (resolve_step(self.step) if isinstance(self.step, str) else self.step)(model, cfg)
 
     @property
     def foreign(self) -> bool:

@@ -274,3 +274,28 @@ def test_undecided_samples_let_the_build_go_on_but_not_read_as_verified(tmp_path
     assert "1 sample undecided" in (tmp_path / "report/index.html").read_text()
     with pytest.raises(BuildError, match="too many rounding ties"):
         finn_steps.verify_step(ModelWrapper(model), cfg, "mine", False)
+
+
+def test_a_step_that_cannot_be_found_fails_in_the_report(tmp_path):
+    records, error = build(two_layers(), [KEEP, "no_such_module.step_lost"], config(tmp_path, X))
+    assert statuses(records) == ["pass", "fail"] and "no_such_module" in str(error)
+
+
+def test_a_node_that_cannot_be_compiled_has_its_exported_name(tmp_path):
+    narrow = two_layers_on_integers()
+    annotate(narrow.graph, "w2", DATATYPE_KEY, "UINT2")
+    records, _ = build(two_layers(), [LOWER, giving(narrow)], config(tmp_path, X))
+    assert (records[-1]["node"], records[-1]["exported_node"]) == ("make_f", "make_y")
+
+
+def test_a_full_context_has_the_ports_under_finns_names(tmp_path):
+    cfg = config(tmp_path, X[:1], expected := answers(two_layers(), X[:1]), verify_save_full_context=True)
+    finn_steps.verify_step(ModelWrapper(two_layers()), cfg, "mine", False)
+    context = np.load(tmp_path / "verification_output/verify_mine_0_SUCCESS.npz")
+    assert np.array_equal(context["global_in"], X[:1]) and np.array_equal(context["global_out"], expected)
+    assert "h" in context
+
+
+def test_rows_of_unequal_length_are_refused():
+    with pytest.raises(finn_steps.FinnStepsError, match="unequal length for 'x'"):
+        execute(two_layers(), {"x": [[1], [1, 2]]})
