@@ -71,12 +71,13 @@ def concatenate(emit: Emitter, streams: list[Stream]) -> Stream:
     if not all(stream.bounds for stream in streams):
         raise Refusal("FINN concatenates only integer streams", "quantize each part before joining them")
     first, *rest = parts = [as_tokens(emit, stream) for stream in streams]
+    declared = first.declared.covering(*(part.declared for part in rest))
     return emit.node(
         "Concat",
         list(parts),
         (1, first.size[0], sum(part.size[1] for part in parts)),
         first.range.covering(*(part.range for part in rest)),
-        datatype=first.declared.covering(*(part.declared for part in rest)).datatype,
+        datatype="BINARY" if declared == (0, 1) else declared.datatype,
         accumulator=any(part.accumulator for part in parts),
         axis=-1,
     )
