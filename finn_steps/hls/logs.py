@@ -12,12 +12,13 @@ from finn_steps.errors import FinnStepsError
 from finn_steps.hls.known_errors import CONSEQUENCES, KNOWN_ERRORS
 
 MAX_MESSAGE = 4000
-TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\]8;[^\x1b]*\x1b\\|[\x00-\x08\x0b-\x1f\x7f]")
 # FINN logs all of stderr at level ERROR, progress bars included, so its prefix alone means nothing.
 LOGGER_PREFIX = re.compile(r"^\[\d{4}-[\d\- :,]+\] ?(?:[A-Z]+(?::(?: \S+\.py:\d+: )?| {2,}))?")
 ERROR = re.compile(
     r"\bERROR: ?\[.*|FINN (?:INTERNAL COMPILER )?ERROR:.*|\[E:onnxruntime.*|\[ONNXRuntimeError\].*"
     r"|^(?:E +)?[\w.]*(?:Error|Exception)(?::.*|$)|^ERROR:.*|^.{0,500}?: (?:fatal )?error: .*"
+    r"|^Abnormal program termination.*|Segmentation fault.*"
 )
 # The same error is printed by the runtime, by the builder and at the end of a traceback.
 RETELLING = re.compile(
@@ -38,6 +39,11 @@ NODE_IN_MESSAGE = re.compile(
 )
 NODE_IN_SCRIPT = re.compile(r"hls_syn_(\w+)\.tcl|HLS project: project_(\w+)|code_gen_ipgen_(\w+?_hls_\d+)_")
 STEP = re.compile(r"Running step: (\w+)")
+# Most lines match none of the patterns above, and this says so at a fraction of their cost.
+WORTH_READING = (
+    *("ERROR", "rror", "Exception", "[E:", "Abnormal", "fault"),
+    *("******", "Vitis_HLS", "hls_syn_", "project_", "code_gen_", "Running step"),
+)
 NODE_FOLDER = re.compile(r"(?:are in|log under|logs at) (.+?code_gen_ipgen_\w+)")
 
 
@@ -66,6 +72,10 @@ def explain(path: str | Path) -> list[Finding]:
         logs = _logs_under(path) if path.is_dir() else [path]
         if not logs:
             raise FinnStepsError(f"{path} holds no .log file. Name a log, or a build's output directory.")
+        if not path.is_dir() and _is_binary(path):
+            raise FinnStepsError(
+                f"{path} is not a text file. Name a log; unpack it first if it is compressed."
+            )
         findings = [finding for log in logs for finding in _read(log)]
         folders = {Path(folder) for finding in findings for folder in NODE_FOLDER.findall(finding.message)}
         more = [log for folder in sorted(folders) for log in _logs_under(folder) if log not in logs]
@@ -85,17 +95,29 @@ def _logs_under(folder: Path) -> list[Path]:
     return sorted(filter(Path.is_file, folder.rglob("*.log")), key=lambda log: (len(log.parts), log))
 
 
-def _read(log: Path) -> list[Finding]:
-    data = log.read_bytes()
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    if "\0" in text[:MAX_MESSAGE].strip("\0"):
-        raise FinnStepsError(f"{log} is not a text file. Name a log; unpack it first if it is compressed.")
-    return list(_findings(text.splitlines(), str(log)))
+def _head(log: Path) -> bytes:
+    with log.open("rb") as file:
+        return file.read(MAX_MESSAGE)
 
 
-def _findings(lines: list[str], source: str) -> Iterator[Finding]:
+def _is_binary(log: Path) -> bool:
+    """A crash or a tool can leave junk in a log, but not in its first line."""
+    head = _head(log)
+    first_line = head.decode(json.detect_encoding(head), errors="replace").strip("\0").partition("\n")[0]
+    return "\0" in first_line or first_line.startswith("\b")  # as an ONNX file does
+
+
+def _read(log: Path) -> Iterator[Finding]:
+    """Line by line, since a synthesis log can be larger than memory. Lines are numbered as grep does."""
+    with log.open(encoding=json.detect_encoding(_head(log)), errors="replace", newline="\n") as lines:
+        yield from _findings(lines, str(log))
+
+
+def _findings(lines: Iterable[str], source: str) -> Iterator[Finding]:
     tool = node = step = ""
     for number, line in _unwrapped(lines):
+        if not any(map(line.__contains__, WORTH_READING)):
+            continue
         if found := BANNER.search(line) or (None if tool else INSTALL_PATH.search(line)):
             tool = f"{found[1].replace('_', ' ')} {found[2]}"
         node = _first_group(NODE_IN_SCRIPT, line) or node
@@ -117,8 +139,10 @@ def _findings(lines: list[str], source: str) -> Iterator[Finding]:
 def _unwrapped(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Numbered lines without FINN's prefix, with the errors that its console wrapped joined again."""
     start, held, in_traceback = 0, "", False
-    for number, raw in enumerate(lines, 1):
-        raw = TERMINAL_CODES.sub("", raw[:MAX_MESSAGE])
+    # A progress bar redraws its line after a carriage return, and an error may follow it there.
+    parts = ((n, part) for n, text in enumerate(lines, 1) for part in text.rstrip("\r\n").split("\r"))
+    for number, raw in parts:
+        raw = TERMINAL_CODES.sub("", raw.strip("\0")[:MAX_MESSAGE])
         line = LOGGER_PREFIX.sub("", raw)
         wrapped = (raw.startswith(" " * 9) and "FINN " in held) or (in_traceback and raw == line)
         if held and line.strip() and wrapped and not ERROR.match(line) and len(held) < MAX_MESSAGE:

@@ -95,6 +95,14 @@ def test_unknown_errors_are_shown_as_they_are_and_noise_is_not(tmp_path, capsys)
     assert "Synth 8-24" in explained(capsys, log, "--all")
 
 
+def test_junk_and_progress_bars_hide_no_error_and_move_no_line(tmp_path):
+    junk = b"start\r\n\0\0\xff\x0c\x1c\n 5%|#|\r 9%|#|\rValueError: boom\nAbnormal program termination (11)"
+    (tmp_path / "vitis_hls.log").write_bytes(junk + VITIS.encode())
+    (tmp_path / "binary.log").write_bytes(bytes(range(256)) * 9)
+    found = [(finding.place.rpartition(":")[2], finding.message[:8]) for finding in hls.explain(tmp_path)]
+    assert found == [("8", "ERROR: ["), ("3", "ValueErr"), ("4", "Abnormal")]
+
+
 @pytest.mark.parametrize(
     ("name", "message"), [("absent", "Cannot read"), ("", "no .log"), ("zip", "not a text")]
 )
