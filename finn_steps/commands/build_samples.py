@@ -44,18 +44,20 @@ def checked_samples(model: ModelProto, args: argparse.Namespace, shapes: Any, va
     pins = Pins(model.graph, shapes, values).values
     pinned = {name: numpy_helper.to_array(tensor) for name, tensor in pins.items()}
     adapted = planned_adaptations(model, args.io_spec) if args.io_spec else {}
-    if args.expected:
-        read_arrays(args.expected)
     if args.input:
         given = read_arrays(args.input)
         ports = [port for port in input_ports(model.graph) if port.name in given or port.name not in pinned]
         given = assign([port.name for port in ports], given, str(args.input), "input")
         given = {name: adapted[name].as_original(x) if name in adapted else x for name, x in given.items()}
         arrays = stack(ports, given, source=str(args.input), open_batch=True)
+        if any(x.dtype.kind == "f" and np.isnan(x).any() for x in arrays.values()):
+            raise FinnStepsError(f"{args.input} holds NaN, which has no quantized value. Give numbers.")
     else:
         arrays = _drawn(fix_shapes(legalize(model), shapes, values))
 
     number = sample_count(arrays)
+    if args.expected:
+        _check_expected(args, number)
     complete = args.input and pinned.keys() <= arrays.keys()
     for name, value in pinned.items():
         if (arrays.setdefault(name, np.stack([value] * number)) != value).any():
@@ -69,6 +71,16 @@ def checked_samples(model: ModelProto, args: argparse.Namespace, shapes: Any, va
         f"on {count(number, 'sample')} {source}."
     )
     return Samples(description, None if complete else arrays)
+
+
+def _check_expected(args: argparse.Namespace, samples: int) -> None:
+    """What can be seen without running the model, so that a slip leaves an earlier build in place."""
+    for array in read_arrays(args.expected).values():
+        if samples > 1 and array.shape[:1] != (samples,):
+            raise FinnStepsError(
+                f"{args.expected} has shape {array.shape}, but {args.input} holds {samples} samples. "
+                "Give one output per sample, along the first axis."
+            )
 
 
 def _drawn(static: ModelProto) -> Arrays:

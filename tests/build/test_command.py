@@ -144,6 +144,7 @@ BAD_FILES = {
     "does not fit input": lambda case: np.save(case.input, np.zeros((8, 5, 8), np.float32)),
     "not an .npy": lambda case: case.expected.write_text("1,2,3"),
     "holds 8 samples": lambda case: np.save(case.expected, np.load(case.expected)[:5]),
+    "holds NaN": lambda case: np.save(case.input, np.load(case.input) * np.nan),
     "it is a file": lambda case: case.out.touch(),
 }
 
@@ -154,6 +155,7 @@ def test_a_bad_file_gives_one_line_and_exit_2(files, build, said):
     BAD_FILES[said](case)
     done = build(case, "--input", case.input, "--expected", case.expected)
     assert done.code == 2 and said in done.err and done.err.count("\n") == 1
+    assert not case.out.is_dir()
 
 
 @pytest.mark.parametrize(
