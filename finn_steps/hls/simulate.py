@@ -45,6 +45,7 @@ class Trial:
     node: NodeProto
     status: str = "pass"
     reason: str | None = None
+    suspect: bool = False
     source: NodeProgram | None = None
     program: Path | None = None
 
@@ -75,6 +76,7 @@ def simulate_cpp(model: ModelWrapper, cfg: Any) -> ModelWrapper:
             list(pool.map(lambda trial, r=rows, t=tensors: _run(trial, model, t, r), running))
     rows_of_report = [
         {"node": t.node.name, "op_type": t.node.op_type, "status": t.status, "reason": t.reason}
+        | ({"suspect": True} if t.suspect else {})
         for t in trials
     ]
     write_text(
@@ -137,7 +139,8 @@ def _compile(trials: list[Trial], compiler: Compiler) -> None:
         else:
             # The library may want more of Vitis than the open headers have, which is not the node's fault.
             trial.end("skipped", compiler.excuse(built))
-            if not built.missing_header:
+            trial.suspect = not built.missing_header
+            if trial.suspect:
                 log.warning("%s may fail in Vitis HLS too: %s", label(trial.node), trial.reason)
 
 
@@ -191,3 +194,5 @@ def _conclude(trials: list[Trial], report: Path) -> None:
     counts = Counter(trial.status for trial in trials)
     ran = len(trials) - counts["skipped"]
     print(f"C++ simulation: {ran} of {len(trials)} nodes ran and agree with Python; see {report}")
+    if suspects := [trial.node.name for trial in trials if trial.suspect]:
+        print(f"Warning: g++ cannot compile {', '.join(suspects)}. Vitis HLS may fail there too.")

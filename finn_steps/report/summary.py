@@ -72,6 +72,11 @@ def warnings(build: Build) -> list[str]:
         capacity = Counter({name: build.folding["capacity"][name] for name in over})
         part = build.folding["part"]
         found.append(f"The estimate exceeds {part} in {' and '.join(over)} (it has {amounts(capacity)}).")
+    if suspects := [node for node in build.simulation.get("nodes", []) if node.get("suspect")]:
+        kinds = tally([node["op_type"] for node in suspects])
+        found.append(f"g++ cannot compile {kinds}. Vitis HLS may fail there too; see report/cppsim.json.")
+    if build.folding and not build.folding.get("capacity"):
+        found.append(f"FINN has no figures for {build.folding['part']}, so the fit was not checked.")
     return list(filter(None, found))
 
 

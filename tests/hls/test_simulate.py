@@ -9,6 +9,8 @@ from finn_steps import step_fix_elementwise_hls, step_simulate_cpp
 from finn_steps.errors import BuildError, FinnStepsError
 from finn_steps.graph.nodes import HARDWARE_DOMAIN
 from finn_steps.host.codegen import operator
+from finn_steps.report import summary
+from finn_steps.report.facts import Build
 from tests.hls.graphs import attention, elementwise, graph, hardware_node
 
 pytestmark = [pytest.mark.host, pytest.mark.usefixtures("compiler")]
@@ -75,6 +77,20 @@ def test_node_without_its_library_is_reported_as_skipped(tmp_path, monkeypatch):
     step_simulate_cpp(finn_steps.step_fix_attention_hls(attention(), None), cfg)
     (row,) = report(cfg)["nodes"]
     assert row["status"] == "skipped" and "no finn-hlslib or attention-hlslib" in row["reason"]
+
+
+def test_library_node_that_does_not_compile_is_a_warning_in_the_summary(tmp_path, monkeypatch):
+    (tmp_path / "bnn-library.h").write_text("#error an old library")
+    monkeypatch.setattr("finn_steps.hls.tools.header_folders", lambda: {"finn-hlslib": tmp_path})
+    fork = hardware_node("DuplicateStreams_hls", ["x"], ["a", "b"], inputDataType="INT4", NumChannels=4)
+    for name, value in {"PE": 1, "NumOutputStreams": 2, "numInputVectors": [1, 2]}.items():
+        operator(fork).set_nodeattr(name, value)
+    (tmp_path / "dup.hpp").touch()
+    cfg = configuration(tmp_path)
+    step_simulate_cpp(graph([fork], dict.fromkeys("xab", ("INT4", SHAPE)), {}), cfg)
+    assert report(cfg)["nodes"][0]["status"] == "skipped"
+    (warning,) = summary.warnings(Build(cfg.output_dir))
+    assert "cannot compile 1 DuplicateStreams_hls" in warning
 
 
 def test_missing_compiler_is_named(tmp_path, monkeypatch):
