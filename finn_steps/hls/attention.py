@@ -12,6 +12,7 @@ from qonnx.core.modelwrapper import ModelWrapper
 from finn_steps.graph.nodes import is_hardware
 from finn_steps.hls import repair
 from finn_steps.hls.datatypes import Range, holds, is_integer, range_of, smallest_type, to_words
+from finn_steps.hls.ranges import levels_reached, value_range
 
 ATTENTION = "ScaledDotProductAttention"
 MASK_INPUT = 3
@@ -40,6 +41,8 @@ def fix_attention(model: ModelWrapper, cfg: Any) -> ModelWrapper:
 
 
 class AttentionRepair(repair.Repair, name="attention"):
+    guarded = "ram_style_mask"
+
     @classmethod
     def applies_to(cls, node: NodeProto) -> bool:
         return is_hardware(node) and node.op_type.removesuffix("_hls") == ATTENTION
@@ -87,7 +90,9 @@ class AttentionRepair(repair.Repair, name="attention"):
             raise self.refuse("is folded unevenly. EmbFold must divide QKDim and VDim, and SeqFold KVLen.")
 
     def minimize_accumulator_width(self, model: ModelWrapper, datatype_only: bool = False) -> None:
-        q, k, v = (range_of(self.get_input_datatype(index)) for index in range(MASK_INPUT))
+        q, k = (range_of(self.get_input_datatype(index)) for index in (0, 1))
+        # The output's type reaches other nodes, so it is worth knowing which values V really takes.
+        v = value_range(model, self.onnx_node.input[2], self.get_input_datatype(2))
         scores = self._size_accumulator(model, SCORES, _dot_range(q, k, self.get_nodeattr("QKDim")))
         self.set_nodeattr(SCORES.result_type, smallest_type(scores).name)
         self.set_nodeattr("AccASoftmax", "FLOAT32")
@@ -122,10 +127,8 @@ class AttentionRepair(repair.Repair, name="attention"):
             self.set_nodeattr(attribute, smallest_type(span).name)
 
     def _levels(self, model: ModelWrapper, stage: Stage, span: Range) -> Range:
-        """The lowest and highest result for inputs in the range."""
-        thresholds, bias = self.thresholds(model, stage), int(self.get_nodeattr(f"BiasAct{stage.name}"))
-        low, high = span
-        return bias + int((thresholds <= low).sum(-1).min()), bias + int((thresholds <= high).sum(-1).max())
+        bias = int(self.get_nodeattr(f"BiasAct{stage.name}"))
+        return levels_reached(self.thresholds(model, stage), bias, span)
 
     def quantizes(self, stage: Stage) -> bool:
         return self.get_nodeattr(f"Act{stage.name}") == "thresholds"

@@ -16,6 +16,7 @@ from finn_steps.graph.nodes import attributes, is_hardware, label
 from finn_steps.hls import elementwise_code as code
 from finn_steps.hls import repair
 from finn_steps.hls.datatypes import Range, holds, is_integer, range_of, smallest_type, to_words
+from finn_steps.hls.ranges import joint_range, value_range
 
 SIDES = ("lhs", "rhs")
 STREAMED, EMBEDDED = "internal_decoupled", "internal_embedded"
@@ -41,6 +42,8 @@ def fix_elementwise(model: ModelWrapper, cfg: Any, *, stream_constants: bool = F
 
 
 class ElementwiseRepair(repair.Repair, name="elementwise"):
+    guarded = "ram_style"
+
     @classmethod
     def applies_to(cls, node: NodeProto) -> bool:
         """Binary nodes that are or may become HLS. In a rolled loop, the host streams the constants."""
@@ -78,9 +81,19 @@ class ElementwiseRepair(repair.Repair, name="elementwise"):
         self._widen(model)
 
     def _widen(self, model: ModelWrapper) -> None:
-        lhs, rhs = (self._operand_range(model, index) for index in range(len(SIDES)))
-        span = _result_range(self.kind, lhs, rhs) if lhs and rhs else None
-        if span and is_integer(self.out_dtype) and not holds(self.out_dtype, span):
+        operands = [ends for index in range(len(SIDES)) if (ends := self._operand_range(model, index))]
+        span = _result_range(self.kind, *operands) if len(operands) == len(SIDES) else None
+        if not span or not is_integer(self.out_dtype) or holds(self.out_dtype, span):
+            return
+        # A wider type changes later nodes, so keep the declared one if the values that occur fit it.
+        lhs, rhs = (
+            value_range(model, name, self.get_input_datatype(index)) if model.find_producer(name) else ends
+            for index, (name, ends) in enumerate(zip(self.onnx_node.input, operands))
+        )
+        occurring = _result_range(self.kind, lhs, rhs) or span
+        if self.kind in ("Add", "Sub"):
+            occurring = joint_range(model, self.onnx_node, ARITHMETIC[self.kind]) or occurring
+        if not holds(self.out_dtype, occurring):
             self._retype(model, "out", self.onnx_node.output[0], span)
 
     def _operand_range(self, model: ModelWrapper, index: int) -> Range | None:

@@ -13,6 +13,7 @@ from qonnx.core.modelwrapper import ModelWrapper
 from finn_steps.errors import BuildError
 from finn_steps.graph.nodes import is_hardware, label
 from finn_steps.graph.order import keep_only
+from finn_steps.hls.datatypes import holds, is_integer, range_of, smallest_type
 from finn_steps.host import prepare_finn, reported_as_user_error
 from finn_steps.host.codegen import HLS_DOMAIN, operator, write_hls_source
 from finn_steps.host.overrides import Override, mark_of
@@ -129,10 +130,27 @@ def _follow_inputs(node: NodeProto, model: ModelWrapper) -> None:
     op.infer_node_datatype(model)
     if mark_of(node):
         op.settle(model)
+    elif node.op_type.startswith("Thresholding"):
+        _cover_input(op, model)
+    elif node.op_type.startswith("StreamingDataWidthConverter"):
+        raise BuildError(
+            f"{label(node)} was sized for a type that has proved too narrow. "
+            "List step_fix_elementwise_hls and step_fix_attention_hls before FIFO sizing."
+        )
     elif "Attention" not in node.op_type:  # the host's rule for attention is one of the defects
         for resize in ("minimize_accumulator_width", "minimize_weight_bit_width"):
             if hasattr(op, resize):
                 getattr(op, resize)(model)
+
+
+def _cover_input(op: Any, model: ModelWrapper) -> None:
+    """The C++ casts a value to the thresholds' type, and the host's rule for that type ignores signs."""
+    types = [op.get_input_datatype(index) for index in (0, 1)]
+    if all(map(is_integer, types)) and not holds(types[1], range_of(types[0])):
+        ends = [end for dtype in types for end in range_of(dtype)]
+        wide = smallest_type((min(ends), max(ends)))
+        op.set_nodeattr("weightDataType", wide.name)
+        model.set_tensor_datatype(op.onnx_node.input[1], wide)
 
 
 def _try_host(node: NodeProto, model: ModelWrapper) -> None:

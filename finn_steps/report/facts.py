@@ -17,6 +17,7 @@ from finn_steps.graph.annotations import ORIGIN_PREFIX, datatypes, origin, softw
 from finn_steps.graph.files import load_model
 from finn_steps.graph.index import GraphIndex
 from finn_steps.graph.nodes import is_hardware
+from finn_steps.host.overrides import without_guard
 
 RESOURCES = ("LUT", "BRAM_18K", "URAM", "DSP")
 FOLDING = ("PE", "SIMD", "EmbFold", "SeqFold")
@@ -121,7 +122,7 @@ class Build:
             layer.simulation = simulated.get(node.name, {})
             layer.resources.update({r: round(resources.get(node.name, {}).get(r, 0)) for r in RESOURCES})
             if layer.kind == ATTENTION and node.name in resources and not layer.resources.total():
-                for part, cost in attention_cost(node, self.index).items():
+                for part, cost in attention_cost(without_guard(node), self.index).items():
                     layer.resources += cost
                     self.attention[part] = self.attention.get(part, Counter()) + cost
             layers.append(layer)

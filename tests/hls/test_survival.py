@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from finn_steps import step_fix_elementwise_hls
+from finn_steps import hls, step_fix_attention_hls, step_fix_elementwise_hls
+from finn_steps.graph.nodes import HARDWARE_DOMAIN
 from finn_steps.host.codegen import operator
-from tests.hls.graphs import elementwise
+from tests.hls.graphs import attention, elementwise
 
 pytestmark = pytest.mark.host
 
@@ -37,6 +38,39 @@ cfg = DataflowBuildConfig(
 )
 sys.exit(build_dataflow_cfg("", cfg))
 """
+
+WITHOUT_THE_PACKAGE = """
+import sys
+from finn.transformation.fpgadataflow.prepare_ip import PrepareIP
+from qonnx.core.modelwrapper import ModelWrapper
+
+for checkpoint in sys.argv[1:]:
+    try:
+        ModelWrapper(checkpoint).transform(PrepareIP("xcu55c-fsvh2892-2L-e", 5.0))
+    except AssertionError as error:
+        print("AssertionError:", error)
+assert "finn_steps" not in sys.modules
+"""
+
+
+def test_the_host_alone_stops_instead_of_generating_the_faulty_code(tmp_path):
+    add = elementwise("Add", ("BIPOLAR", (1, 4)), ("INT2", (1, 4)), "INT3")
+    step_fix_elementwise_hls(add, None).save(str(tmp_path / "add.onnx"))
+    step_fix_attention_hls(attention(), None).save(str(tmp_path / "attention.onnx"))
+    command = [sys.executable, "-c", WITHOUT_THE_PACKAGE, "add.onnx", "attention.onnx"]
+    said = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True, timeout=600)
+    assert ["import finn_steps" in finding.fix for finding in hls.explain_text(said.stdout)] == [True, True]
+
+
+def test_the_guarded_attribute_keeps_its_meaning():
+    floats = ("FLOAT32", (1, 4))
+    model = elementwise("Add", floats, floats, "FLOAT32", ram_style="block")
+    node = step_fix_elementwise_hls(model, None).graph.node[0]
+    assert operator(node).get_nodeattr("ram_style") == "block"
+    operator(node).set_nodeattr("ram_style", "distributed")
+    assert b"import finn_steps" in node.SerializeToString()
+    node.op_type, node.domain = "ElementwiseAdd_rtl", f"{HARDWARE_DOMAIN}.rtl"
+    assert operator(node).get_nodeattr("ram_style") == "distributed"
 
 
 def test_other_nodes_are_the_hosts_own():
