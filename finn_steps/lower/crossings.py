@@ -16,6 +16,8 @@ _GRID = 2048
 # Where activations bend, in the units of their argument: steps of 0.01 around 0, and 1% further out.
 _FEATURES = np.sinh(np.linspace(-6.3, 6.3, 1261))[:, None]
 _ZOOMS = 2
+# One lowest and one highest point, which are the two that the grid is refined at.
+_MOST_TURNS = 2
 _EVALUATIONS_AT_ONCE = 2048
 
 
@@ -26,6 +28,7 @@ class Crossings(NamedTuple):
     column: np.ndarray
     at: np.ndarray  # the least input that has the new level
     rises: np.ndarray
+    certain: bool = True  # False if the curve turns too often for a grid to find every tip
 
 
 def find_crossings(level: Function, before: Function, bounds: Bounds | None, most: int) -> Crossings | None:
@@ -58,7 +61,9 @@ def find_crossings(level: Function, before: Function, bounds: Bounds | None, mos
         reached = sign * _levels(per_crossing, axis.number(probes)) >= goal
         high = np.where(reached, probes, high).min(axis=0)
         low = np.where(probes < high, probes, low).max(axis=0)
-    return Crossings(levels[0], column, axis.number(high), sign > 0)
+    turns = np.bincount(column[1:][(np.diff(sign) != 0) & (np.diff(column) == 0)], minlength=1)
+    certain = axis.high - axis.low < _GRID or turns.max() <= _MOST_TURNS
+    return Crossings(levels[0], column, axis.number(high), sign > 0, bool(certain))
 
 
 class _Axis:

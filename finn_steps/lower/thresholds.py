@@ -46,6 +46,11 @@ def crossings_of(quantizer: Quantizer, before: Function, bounds: Bounds | None) 
     found = find_crossings(quantizer.after(before), before, bounds, MOST_THRESHOLDS)
     if found is None:
         raise _too_many()
+    if not found.certain:
+        raise Refusal(
+            "the curve before it turns more than twice, over too many inputs to try them all",
+            "put a quantizer of up to 10 bits before the curve",
+        )
     return found
 
 

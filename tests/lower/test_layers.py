@@ -92,6 +92,16 @@ def test_embeddings(table):
     assert hardware(model)["Lookup"] == (2 if table == "wide" else 1)
 
 
+@pytest.mark.parametrize(("width", "bits"), [(7, 5), (6, 3), (4, 3)])
+def test_a_lookup_row_is_whole_hexadecimal_digits(width, bits):
+    g = Graph()
+    ids = g.op("Cast", g.input((1, 5), g.rng.integers(0, 11, (SAMPLES, 1, 5)).astype(np.uint8)), to=7)
+    model = g.lowered(g.linear(g.op("Gather", g.quant(g.normal(11, width), bits), ids), width, 3))
+    (node,) = (node for node in model.graph.node if node.op_type == "Lookup")
+    assert Bounds.of_datatype(attributes(node)["EmbeddingType"]).bits * width % 4 == 0
+    assert software(model).count("Cast") == 1
+
+
 @pytest.mark.parametrize("quantized_at_once", [False, True])
 def test_a_large_float_table_stays_on_the_host(quantized_at_once):
     g = Graph()

@@ -10,6 +10,11 @@ def between_layers(g, middle):
     return g.linear(g.quant(middle(g.linear(g.quantized_input((1, 5, 8)), 8, 8))), 8, 3)
 
 
+def sawtooth(g, x):
+    wide = g.linear(g.quant(x, bits=8), 8, 8)
+    return g.op("Sub", wide, g.op("Floor", wide))
+
+
 OBSTACLES = {
     "no hardware rule covers Sin": lambda g, x: g.op("Sin", x, name="culprit"),
     "weights are not quantized": lambda g, x: g.op("MatMul", g.quant(x), g.normal(8, 8), name="culprit"),
@@ -17,6 +22,7 @@ OBSTACLES = {
     "differs between channels": lambda g, x: g.op(
         "MatMul", g.quant(x, scale=g.rng.uniform(0.2, 0.4, 8)), g.weights(8, 8), name="culprit"
     ),
+    "turns more than twice": lambda g, x: g.quant(sawtooth(g, x), name="culprit"),
     "only inside attention": lambda g, x: g.op("Softmax", x, name="culprit"),
     "fewer bits": lambda g, x: g.op(
         "MatMul", g.quant(x, bits=14), g.quant(g.normal(8, 8), bits=14), name="culprit"

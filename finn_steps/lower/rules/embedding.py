@@ -33,10 +33,7 @@ def gather(site: Site) -> Description | list[Description]:
     if not isinstance(table, Const) or site.attributes.get("axis", 0) or not indices.on_host:
         raise Refusal("it is no look-up of an input in a constant table", "use an Embedding on an input")
     emit, count = site.emit, len(table.array)
-    ids = reshape(emit, site.scope.tensor(site.node.input[1], on_host=True), (1, indices.index.size))
-    ids = emit.node(
-        "Cast", [ids], ids.shape, Bounds(0, count - 1), host=BOUNDARY, elem_type=TensorProto.INT64, to=7
-    )
+    ids = _ids(site.scope, site.node.input[1], Bounds(0, count - 1))
     rows = table.array.reshape(count, -1)
     if indices.is_signal and in_order(indices.index, indices.signal.size):
         site.scope.token_ids[indices.signal] = Embedding(ids, rows)
@@ -53,6 +50,17 @@ def gather(site: Site) -> Description | list[Description]:
         )
     (stream,), step = _in_fixed_point(site.scope, [Embedding(ids, rows)], NO_BIAS)
     return Value.of(stream, Affine(step, NO_BIAS), site.shape)
+
+
+def _ids(scope: Scope, name: str, bounds: Bounds) -> Stream:
+    """One row of int64, as Lookup reads it, through a single node that declares how few bits it needs."""
+    writer = scope.index.producers.get(name)
+    if writer and writer.op_type == "Cast" and scope.index.elem_type(name) == TensorProto.INT64:
+        name = writer.input[0]
+    given = scope.tensor(name, on_host=True)
+    row = reshape(scope.emit, given, (1, math.prod(given.shape)))
+    to = TensorProto.INT64
+    return scope.emit.node("Cast", [row], row.shape, bounds, host=BOUNDARY, elem_type=to, to=to)
 
 
 def on_one_step(scope: Scope, value: Value) -> Value:
@@ -84,8 +92,14 @@ def _in_fixed_point(
 
 def look_up(emit: Emitter, ids: Stream, levels: np.ndarray) -> Stream:
     bounds = Bounds.of(levels)
-    parts = np.array_split(levels, math.ceil(levels.shape[1] / (WIDEST_WORD // bounds.bits)), axis=1)
-    tables = (Parameter(part.astype(np.float32), bounds.datatype) for part in parts)
-    return concatenate(
-        emit, [emit.node("Gather", [t, ids], (*ids.shape, t.array.shape[1]), bounds) for t in tables]
-    )
+    streams = []
+    for part in np.array_split(
+        levels, math.ceil(levels.shape[1] / (WIDEST_WORD // (bounds.bits + 3))), axis=1
+    ):
+        # The host's C++ compiles only if a row is a whole number of hexadecimal digits.
+        bits = next(n for n in range(bounds.bits, bounds.bits + 4) if n * part.shape[1] % 4 == 0)
+        table = Parameter(part.astype(np.float32), f"{'' if bounds.low < 0 else 'U'}INT{bits}")
+        streams.append(
+            emit.node("Gather", [table, ids], (*ids.shape, part.shape[1]), bounds, datatype=table.datatype)
+        )
+    return concatenate(emit, streams)
