@@ -26,6 +26,7 @@ MAX_BATCH = 16
 SURVEY_COST = 8  # a run that lists the ties, in trials
 SHARES = (1 / 4, 1 / 16)  # of the noise: the nearer a value is to its boundary, the sooner it is tried
 RELATED = 0.25  # the least projection by which a trial counts as moving the output towards the target
+NEGLIGIBLE = 1e-4  # of the squared distance to the target: a smaller effect may be float noise
 
 
 class Flip(NamedTuple):
@@ -60,8 +61,16 @@ class _Survey:
     def could_be_ties(self) -> bool:
         """Ties move the output as far as the target lies, and, if all were tried, one moves it that way."""
         reaches = any(dot >= RELATED * _squared(self.residual) for dot, _ in self.effects)
-        points = any(size and dot >= RELATED * size for dot, size in self.effects)
+        points = any(dot >= RELATED * size for dot, size in self._felt())
         return reaches and (points or len(self.effects) < self.distinct)
+
+    def finer_than_ties(self) -> bool:
+        """Whether every flip moves the output much further than the target lies."""
+        return min((size for _, size in self._felt()), default=0) * RELATED**2 > _squared(self.residual)
+
+    def _felt(self) -> list[tuple[float, float]]:
+        least = NEGLIGIBLE * _squared(self.residual)
+        return [(dot, size) for dot, size in self.effects if size > least]
 
 
 class _Flipping(Steering):
@@ -124,8 +133,11 @@ class TieSearch:
                         heapq.heappush(frontier, (distance, len(flips), next(order), flips))
                 if frontier and frontier[0][0] < 0:
                     break
-        # What the best flips leave may need several more at once, so no single trial points to it.
-        return Outcome(None, bool(frontier) and any(s and s.could_be_ties() for s in (first, best)), spent)
+        if not (frontier and first and best):
+            return Outcome(None, False, spent)
+        # What the best flips leave may need several more at once, so that no single trial points to it.
+        possible = best.could_be_ties() or (first.could_be_ties() and not best.finer_than_ties())
+        return Outcome(None, possible, spent)
 
     def _try(self, trials: list[Flips]) -> tuple[np.ndarray, np.ndarray]:
         feed = {name: np.repeat(array, len(trials), axis=0) for name, array in self.feed.items()}

@@ -299,3 +299,9 @@ def test_a_full_context_has_the_ports_under_finns_names(tmp_path):
 def test_rows_of_unequal_length_are_refused():
     with pytest.raises(finn_steps.FinnStepsError, match="unequal length for 'x'"):
         execute(two_layers(), {"x": [[1], [1, 2]]})
+
+
+def test_an_offset_is_not_excused_by_the_ties_that_come_with_it(tmp_path):
+    expected = answers(two_layers_on_integers(), X[:1]) + 0.01
+    _, error = build(two_layers(), [KEEP], config(tmp_path, X[:1], expected))
+    assert "exported model itself disagrees" in str(error)
