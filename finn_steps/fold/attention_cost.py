@@ -11,6 +11,7 @@ from qonnx.core.datatype import DataType
 
 from finn_steps.graph.index import GraphIndex
 from finn_steps.graph.nodes import attributes
+from finn_steps.host.overrides import without_guard
 
 FLOAT_BITS = 32
 LUT_RAM_DEPTH = 64
@@ -29,7 +30,7 @@ DEFAULT_TYPE = "UINT32"
 
 def attention_cost(node: NodeProto, index: GraphIndex) -> dict[str, Counter[str]]:
     """LUT, BRAM_18K, URAM and DSP for each part of the operator."""
-    a = attributes(node)
+    a = attributes(without_guard(node))
 
     def bits(attribute: str) -> int:
         default = "FLOAT32" if attribute == "AccASoftmax" else DEFAULT_TYPE
