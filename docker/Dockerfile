@@ -28,9 +28,11 @@ RUN touch README.md \
     && chmod -R a+rwX /opt/venv/lib/python3*/site-packages/finn_xsi \
     && install --directory --mode=1777 /home/builder
 COPY finn_steps finn_steps
-RUN pip install --no-cache-dir --no-deps --force-reinstall .
-
 COPY docker/entrypoint /usr/local/bin/entrypoint
+# COPY keeps the checkout's modes, which under a strict umask shut other users out.
+RUN pip install --no-cache-dir --no-deps --force-reinstall . \
+    && chmod 755 /usr/local/bin/entrypoint
+
 ENV HOME=/home/builder USER=builder FINN_DEPS=/home/builder/deps
 WORKDIR /home/builder
 ENTRYPOINT ["/usr/local/bin/entrypoint"]

@@ -30,7 +30,8 @@ need_program() {
     command -v "$1" >/dev/null || fail "$1 is not installed, or not on PATH."
 }
 
+# absolute_folder FOLDER [OPTION OF realpath]
 absolute_folder() {
     [[ -d $1 ]] || fail "'$1' is not a folder."
-    realpath -- "$1"
+    realpath "${@:2}" -- "$1"
 }

@@ -34,3 +34,13 @@ def test_sources_the_mounted_tools_and_survives_a_failed_download(machine):
 
     assert (result.returncode, result.stdout) == (0, "vivado hls\n")
     assert "'finn deps update' failed" in result.stderr
+
+
+def test_keeps_the_libraries_that_xrt_adds(machine):
+    machine.home.mkdir()
+    machine.write("bin/finn", "#!/bin/sh\n")
+    vivado = machine.write("Vivado/settings64.sh").parent
+    xrt = machine.write("xrt/setup.sh", "export LD_LIBRARY_PATH=$XILINX_XRT/lib").parent
+    result = machine.run("entrypoint", "printenv", "LD_LIBRARY_PATH", XILINX_VIVADO=vivado, XILINX_XRT=xrt)
+
+    assert {f"{vivado}/lib/lnx64.o", f"{xrt}/lib"} <= set(result.stdout.strip().split(":"))

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +40,44 @@ def test_passes_a_command_an_image_and_extra_options_on(machine):
     assert run[-8:] == ["--cpus", "2", "mine", *command]
 
 
+def test_options_go_to_build_py(machine):
+    machine.run("run", machine.project, "--uint8-top-k")
+
+    assert machine.calls[-1][-2:] == ["build.py", "--uint8-top-k"]
+
+
+def test_refuses_a_script_that_the_container_cannot_see(machine):
+    (machine.project / "linked.py").symlink_to(machine.write("elsewhere.py"))
+
+    for script in ("linked.py", "../elsewhere.py"):
+        result = machine.run("run", machine.project, script)
+        assert (result.returncode, machine.calls) == (2, [])
+        assert "is mounted" in result.stderr
+    mount = f"-v {machine.root}:{machine.root}"
+    assert machine.run("run", machine.project, "linked.py", FINN_DOCKER_EXTRA=mount).returncode == 0
+
+
+@pytest.mark.parametrize(("cache", "moved"), [("cache", False), ("my cache", True)])
+def test_finn_gets_a_build_folder_that_needs_no_quotes(machine, cache, moved):
+    machine.run("run", machine.project, XDG_CACHE_HOME=cache)
+
+    outside = machine.root / cache / "finn-steps/build"
+    inside = Path("/finn-build") if moved else outside
+    assert machine.variables["FINN_BUILD_DIR"] == str(inside)
+    assert machine.mounts[inside] == (outside, False)
+    assert machine.mounts[Path("/home/builder")] == (outside.parent, False)
+
+
+@pytest.mark.parametrize("member", [False, True])
+def test_keeps_the_group_that_opens_a_shared_folder(machine, member):
+    group = str(machine.project.stat().st_gid)
+    groups = f"4321 4322 {group if member else ''}"
+    machine.write("bin/id", f'#!/bin/sh\n[ "$1" = -G ] && echo {groups} || echo 4321\n')
+    machine.run("run", machine.project)
+
+    assert machine.values("--group-add") == ([group] if member else [])
+
+
 @pytest.mark.parametrize(("failing", "calls"), [("build", 1), ("run", 2)])
 def test_stops_with_dockers_status(machine, failing, calls):
     assert machine.run("run", machine.project, **{f"STATUS_OF_{failing}": "7"}).returncode == 7
@@ -55,6 +94,15 @@ def test_mounts_the_xilinx_tools_read_only(machine, version, sourced):
 
     assert machine.mounts[tools] == (tools, True)
     assert folders.items() <= machine.variables.items()
+
+
+def test_mounts_linked_tools_under_both_names(machine):
+    install_tools(machine, "2022.2")
+    link, tools = machine.root / "Xilinx", machine.root / "Xilinx tools"
+    link.symlink_to(tools)
+    machine.run("run", machine.project, FINN_XILINX_PATH=link, FINN_XILINX_VERSION="2022.2")
+
+    assert machine.mounts[link] == machine.mounts[tools] == (link, True)
 
 
 def test_mounts_licence_files_and_keeps_licence_servers(machine):
@@ -80,6 +128,7 @@ def test_mounts_licence_files_and_keeps_licence_servers(machine):
         (["."], {}, "there is no build.py in"),
         ([".", "other.py"], {}, "there is no other.py in"),
         ([".", "bash"], {"FINN_XILINX_PATH": "nowhere"}, "'nowhere' is not a folder"),
+        ([".", "bash"], {"XILINX_VIVADO": "/opt/vivado"}, "does not end in Vivado/VERSION"),
         ([".", "bash"], {"FINN_XILINX_PATH": "."}, "set FINN_XILINX_VERSION"),
         ([".", "bash"], {"FINN_XILINX_PATH": ".", "FINN_XILINX_VERSION": "2024.2"}, "no Vivado 2024.2 in"),
     ],

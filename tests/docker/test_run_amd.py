@@ -29,6 +29,18 @@ def test_puts_only_the_package_on_the_containers_path(machine):
     assert not Path(source).exists()
 
 
+def test_takes_a_flow_by_its_file_name(machine):
+    machine.run("run-amd", "finn", "plain", "flow.py", "--fast", FINN_DOCKER_EXTRA="--cpus 2")
+
+    assert machine.calls[-1][-2:] == ["flow", "--fast"]
+
+
+def test_keeps_the_users_python_path(machine):
+    machine.run("run-amd", "finn", "plain", "flow", FINN_DOCKER_EXTRA="-e PYTHONPATH=/mine")
+
+    assert machine.values("-e")[-1] == "PYTHONPATH=/opt/finn-steps:/mine"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
