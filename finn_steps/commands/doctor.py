@@ -25,7 +25,7 @@ NEEDS = {
     "step_legalize_opset, step_fix_shapes, step_adapt_io": (),
     "step_streamline_transformer, verified": (),
     "step_convert_attention_to_hw, step_fix_attention_hls": ("attention nodes",),
-    "step_convert_layers_to_hw": ("elementwise nodes", "transformer nodes"),
+    "step_convert_layers_to_hw, on a transformer": ("elementwise nodes", "transformer nodes"),
     "step_fold_transformer": ("FINN",),
     "step_fix_elementwise_hls": ("elementwise nodes",),
     "step_simulate_cpp, elementwise nodes": ("elementwise nodes", "g++", "ap_types headers"),
@@ -68,7 +68,9 @@ DEFECTS = (
         "list step_fold_transformer",
     ),
     Defect("Vitis HLS", "[HLS 214-171] on a constant operand", "list step_fix_elementwise_hls", (2023, 1)),
-    Defect("onnxruntime", "float16 LayerNormalization fails from opset 18", "legalize to opset 17", (1, 17)),
+    Defect(
+        "onnxruntime", "float16 LayerNormalization fails from opset 18", "list step_legalize_opset", (1, 17)
+    ),
 )
 
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from finn_steps.graph.nodes import MAX_WORD_BITS
+
 Folding = dict[str, int]
 
-MAX_WORD_BITS = 8191  # of an `ap_uint`, and so of any stream that meets HLS code
 MAX_HLS_INPUT_FOLDS = 1024  # the HLS matrix unit holds one input vector in registers
 MIN_RTL_LAYERNORM_FOLDS = 13
 

@@ -8,6 +8,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, helper
 STANDARD_DOMAINS = ("", "ai.onnx")
 HARDWARE_DOMAIN = "finn.custom_op.fpgadataflow"
 QONNX_DOMAIN = "qonnx.custom_op.general"
+MAX_WORD_BITS = 8191  # of an `ap_uint`, and so of any stream that meets HLS code
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:

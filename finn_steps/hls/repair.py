@@ -11,7 +11,7 @@ from onnx import NodeProto
 from qonnx.core.modelwrapper import ModelWrapper
 
 from finn_steps.errors import BuildError
-from finn_steps.graph.nodes import is_hardware, label
+from finn_steps.graph.nodes import MAX_WORD_BITS, is_hardware, label
 from finn_steps.graph.order import keep_only
 from finn_steps.hls.datatypes import holds, is_integer, range_of, smallest_type
 from finn_steps.host import prepare_finn, reported_as_user_error
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 else:
     HostOperator = object
 
-MAX_WORD_BITS = 8191  # Vitis HLS has no wider ap_uint
 DEFAULT_AP_INT_MAX_W = 1024
 PARAMS = "params.hpp"
 GENERATED = (

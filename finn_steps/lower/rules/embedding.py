@@ -7,6 +7,7 @@ import math
 import numpy as np
 from onnx import TensorProto
 
+from finn_steps.graph.nodes import MAX_WORD_BITS
 from finn_steps.lower.emit import Emitter, Parameter
 from finn_steps.lower.functions import Affine, compress
 from finn_steps.lower.marks import BOUNDARY
@@ -19,8 +20,6 @@ from finn_steps.lower.site import Embedding, Scope, Site
 from finn_steps.lower.sums import NO_BIAS
 from finn_steps.lower.values import Const, Description, Value, in_order
 
-# A Lookup sends a whole row as one word, and HLS has no wider integer.
-WIDEST_WORD = 8191
 # A float table becomes integers this large: as fine as float32 itself, with room left for a sum.
 FIXED_POINT_REACH = 2**22 - 1
 LARGEST_FLOAT_TABLE = 2**18
@@ -93,8 +92,9 @@ def _in_fixed_point(
 def look_up(emit: Emitter, ids: Stream, levels: np.ndarray) -> Stream:
     bounds = Bounds.of(levels)
     streams = []
+    # A Lookup sends a whole row as one word.
     for part in np.array_split(
-        levels, math.ceil(levels.shape[1] / (WIDEST_WORD // (bounds.bits + 3))), axis=1
+        levels, math.ceil(levels.shape[1] / (MAX_WORD_BITS // (bounds.bits + 3))), axis=1
     ):
         # The host's C++ compiles only if a row is a whole number of hexadecimal digits.
         bits = next(n for n in range(bounds.bits, bounds.bits + 4) if n * part.shape[1] % 4 == 0)
