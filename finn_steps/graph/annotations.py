@@ -50,5 +50,7 @@ def remark(node: NodeProto, prefix: str, text: str) -> None:
 
 
 def _remark(node: NodeProto, prefix: str) -> str | None:
-    lines = node.doc_string.splitlines()
-    return next((line.removeprefix(prefix) for line in lines if line.startswith(prefix)), None)
+    for line in node.doc_string.splitlines():
+        if line.startswith(prefix):
+            return line.removeprefix(prefix)
+    return None

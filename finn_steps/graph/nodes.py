@@ -1,6 +1,5 @@
 """Reading a single node."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from onnx import AttributeProto, GraphProto, NodeProto, helper
@@ -9,6 +8,8 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 HARDWARE_DOMAIN = "finn.custom_op.fpgadataflow"
 QONNX_DOMAIN = "qonnx.custom_op.general"
 MAX_WORD_BITS = 8191  # of an `ap_uint`, and so of any stream that meets HLS code
+# Protobuf is slow to look up its enums and to iterate over a field. Hot loops use these, and slice first.
+_GRAPH, _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:
@@ -21,17 +22,19 @@ def is_hardware(node: NodeProto) -> bool:
     return node.domain.startswith(HARDWARE_DOMAIN)
 
 
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH:
-            yield attribute.g
-        elif attribute.type == AttributeProto.GRAPHS:
-            yield from attribute.graphs
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    graphs = []
+    for attribute in node.attribute[:]:
+        if (kind := attribute.type) == _GRAPH:
+            graphs.append(attribute.g)
+        elif kind == _GRAPHS:
+            graphs += attribute.graphs
+    return graphs
 
 
 def reads(node: NodeProto) -> list[str]:
     """Every tensor that the node needs: its inputs, then what its subgraphs capture from outside."""
-    names = [name for name in node.input if name]
+    names = list(filter(None, node.input[:]))
     for graph in subgraphs(node):
         local = {t.name for t in (*graph.input, *graph.initializer)}
         local.update(name for inner in graph.node for name in inner.output)
@@ -44,4 +47,4 @@ def label(node: NodeProto) -> str:
     """How messages name a node."""
     if node.name:
         return f"{node.op_type} node {node.name!r}"
-    return f"the {node.op_type} node that writes {next(iter(node.output), '')!r}"
+    return f"the {node.op_type} node that writes {node.output[0] if node.output else ''!r}"

@@ -21,7 +21,7 @@ def sorted_nodes(
     nodes = list(graph.node)
     given = {*outer, *(t.name for t in (*graph.input, *graph.initializer))}
     given.update(t.values.name for t in graph.sparse_initializer)
-    writer = {name: i for i, node in enumerate(nodes) for name in node.output if name}
+    writer = {name: i for i, node in enumerate(nodes) for name in node.output[:] if name}
     readers = defaultdict(list)
     waiting = [0] * len(nodes)
     for i, node in enumerate(nodes):

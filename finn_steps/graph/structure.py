@@ -71,7 +71,7 @@ def is_sorted(graph: GraphProto) -> bool:
     read: set[str] = set()
     for node in graph.node:
         read.update(reads(node))
-        if not read.isdisjoint(node.output):
+        if not read.isdisjoint(node.output[:]):
             return False
     return True
 
@@ -100,11 +100,11 @@ def check_graph(graph: GraphProto, outer: Iterable[str] = ()) -> None:
     """The same for one graph and its subgraphs. `outer` names what it may capture."""
     known = given_names(graph)
     for node in sorted_nodes(graph, outer):
-        if bytes in map(
-            type, (node.name, node.op_type, node.domain, node.doc_string, *node.input, *node.output)
-        ):
+        outputs = node.output[:]
+        texts = (node.name, node.op_type, node.domain, node.doc_string, *node.input[:], *outputs)
+        if bytes in map(type, texts):
             raise FinnStepsError(f"{label(node)} has a name that is not UTF-8. {_REPAIR}")
-        for name in filter(None, node.output):
+        for name in filter(None, outputs):
             if name in known:
                 raise FinnStepsError(f"{label(node)} writes {name!r}, which already has a source. {_REPAIR}")
             known.add(name)

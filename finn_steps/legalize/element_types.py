@@ -49,7 +49,7 @@ def _port(signature: Signature, side: str, position: int) -> Port | None:
 
 def _types(site: Site, infer: bool) -> Iterator[tuple[str, int, str, str | None]]:
     scope = site.scope
-    for position, name in enumerate(site.node.input):
+    for position, name in enumerate(site.node.input[:]):
         if tensor := scope.stored.get(name):
             yield "input", position, name, TENSOR_TYPES.get(tensor.data_type)
         elif name:

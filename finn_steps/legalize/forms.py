@@ -53,6 +53,7 @@ def _group_norm_form(site: Site, since: int) -> str | None:
     return "has a scale per group" if length == groups and channels not in (None, groups) else None
 
 
+_STRING = AttributeProto.STRING
 # Demands that the schemas state only as prose.
 FORMS: dict[str, Callable[[Site, int], str | None]] = {
     "Split": _split_form,
@@ -64,17 +65,18 @@ FORMS: dict[str, Callable[[Site, int], str | None]] = {
 def mismatch(site: Site, signature: Signature) -> str | None:
     """Why the node is not of this version."""
     node, known = site.node, signature.attributes
-    for attribute in node.attribute:
-        if attribute.name not in known:
-            return f"has the attribute {attribute.name!r}"
-        if attribute.type != known[attribute.name].kind:
-            return f"has an attribute {attribute.name!r} of the wrong type"
-        if attribute.type == AttributeProto.STRING:
-            value = site.get(attribute.name)
-            if signature.since not in CHOICES.get((node.op_type, attribute.name, value), ALWAYS):
-                return f"has {attribute.name}={value!r}"
+    kinds = {attribute.name: attribute.type for attribute in node.attribute[:]}
+    for name, kind in kinds.items():
+        if name not in known:
+            return f"has the attribute {name!r}"
+        if kind != known[name].kind:
+            return f"has an attribute {name!r} of the wrong type"
+        if kind == _STRING:
+            value = site.get(name)
+            if signature.since not in CHOICES.get((node.op_type, name, value), ALWAYS):
+                return f"has {name}={value!r}"
     for name in signature.required_attributes:
-        if site.get(name) is None:
+        if name not in kinds:
             return f"lacks the attribute {name!r}"
     inputs = node.input[:]
     for position, port in enumerate(signature.inputs):

@@ -44,7 +44,7 @@ def move(site: Site, source: Signature, goal: Signature) -> None:
         changed = name in goal.attributes and goal.attributes[name].default != known.default
         if changed and known.default is not None and site.get(name) is None:
             site.set(name, known.default)
-    for name in [attribute.name for attribute in node.attribute if attribute.name not in goal.attributes]:
+    for name in [attribute.name for attribute in node.attribute[:] if attribute.name not in goal.attributes]:
         if goal.position_of(name) is not None:
             attribute_to_input(site, name, goal)
         elif is_neutral(site, name, source):

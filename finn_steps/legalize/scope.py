@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from onnx import (
@@ -54,6 +54,24 @@ def constant_tensor(node: NodeProto) -> TensorProto | None:
     return numpy_helper.from_array(np.array(plain_value(attribute), dtype)) if dtype else None
 
 
+def _serialized(value: np.ndarray) -> tuple[bytes, bytes]:
+    """The tensor and its type. Nodes repeat the same few axes and sizes, so those are remembered."""
+    if value.dtype == np.int64 and value.size <= SMALL:
+        return _serialized_integers(value.shape, value.tobytes())
+    return _serialize(value)
+
+
+@lru_cache(maxsize=256)
+def _serialized_integers(shape: tuple[int, ...], content: bytes) -> tuple[bytes, bytes]:
+    return _serialize(np.frombuffer(content, np.int64).reshape(shape))
+
+
+def _serialize(value: np.ndarray) -> tuple[bytes, bytes]:
+    tensor = numpy_helper.from_array(value)
+    type_ = helper.make_tensor_type_proto(tensor.data_type, value.shape)
+    return tensor.SerializeToString(), type_.SerializeToString()
+
+
 class Scope:
     def __init__(self, graph: GraphProto, target: int, parent: Scope | None = None) -> None:
         self.graph = graph
@@ -87,7 +105,7 @@ class Scope:
 
     def append(self, node: NodeProto) -> None:
         self.nodes.append(node)
-        for name in node.output:
+        for name in node.output[:]:
             self._local.add(name)
             self._writers[name] = node
         if node.op_type == "Constant" and not node.domain and (tensor := constant_tensor(node)):
@@ -95,19 +113,18 @@ class Scope:
 
     def store(self, stem: str, value: np.ndarray) -> str:
         """Add a constant and its description. Existing ones are never changed: other nodes may share them."""
-        tensor = numpy_helper.from_array(value, self.fresh(stem))
+        name = self.fresh(stem)
+        content, type_ = _serialized(value)
+        tensor = TensorProto() if self.is_function else self.graph.initializer.add()
+        tensor.MergeFromString(content)
+        tensor.name = name
         if self.is_function:
-            self.append(helper.make_node("Constant", [], [tensor.name], value=tensor))
+            self.append(helper.make_node("Constant", [], [name], value=tensor))
         else:
-            self.graph.initializer.append(tensor)
-            self.stored[tensor.name] = tensor
-            self._local.add(tensor.name)
-            described = self.graph.value_info.add(name=tensor.name).type.tensor_type
-            described.elem_type = tensor.data_type
-            described.shape.SetInParent()
-            for size in value.shape:
-                described.shape.dim.add(dim_value=size)
-        return tensor.name
+            self.stored[name] = tensor
+            self._local.add(name)
+            self.graph.value_info.add(name=name).type.MergeFromString(type_)
+        return name
 
     def tensor(self, name: str) -> TensorProto | None:
         """A small constant that is stored as it is."""

@@ -14,10 +14,13 @@ RENAMED = {"Upsample": "Resize", "Scatter": "ScatterElements"}
 # Attributes that became inputs of another name. All others kept theirs.
 INPUT_NAMES = {"value": "constant_value", "k": "K"}
 
+_INTS = AttributeProto.INTS
 _OPTION = defs.OpSchema.FormalParameterOption
 
 
 def plain_value(attribute: AttributeProto) -> Any:
+    if attribute.type == _INTS and not attribute.ref_attr_name:  # the commonest, and the last that onnx tries
+        return attribute.ints[:]
     value = helper.get_attribute_value(attribute)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 

@@ -38,7 +38,7 @@ class Site:
     # Reading
 
     def get(self, name: str, default: Any = None) -> Any:
-        return next((plain_value(a) for a in self.node.attribute if a.name == name), default)
+        return next((plain_value(a) for a in self.node.attribute[:] if a.name == name), default)
 
     def input(self, position: int) -> str:
         return self.node.input[position] if position < len(self.node.input) else ""

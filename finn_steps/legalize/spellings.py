@@ -92,7 +92,7 @@ def spell_out(site: Site, source: Signature) -> None:
 
 def _schema_body(site: Site, source: Signature) -> FunctionProto | None:
     schema = source.schema
-    if next(subgraphs(site.node), None):  # its subgraph is at the target opset already, and the body is not
+    if subgraphs(site.node):  # its subgraph is at the target opset already, and the body is not
         return None
     if schema.has_function:  # type: ignore[attr-defined]
         return schema.function_body  # type: ignore[attr-defined]
