@@ -48,6 +48,7 @@ def transformer_steps(
         # These write no code yet. They mark their nodes, so whatever generates code later gets it right.
         steps.step_fix_elementwise_hls,
         steps.step_fix_attention_hls,
+        steps.step_fix_layernorm_hls,
         *([steps.step_simulate_cpp] if cppsim else []),
         "step_generate_estimate_reports",
         *(TO_BITFILE if bitfile else []),

@@ -95,6 +95,12 @@ def step_fix_attention_hls(model: ModelWrapper, cfg: Any) -> ModelWrapper:
 
 
 @BuildStep
+def step_fix_layernorm_hls(model: ModelWrapper, cfg: Any) -> ModelWrapper:
+    """Make the LayerNorm nodes' generated C++ use their epsilon."""
+    return hls.fix_layernorm(model, cfg)
+
+
+@BuildStep
 def step_simulate_cpp(model: ModelWrapper, cfg: Any) -> ModelWrapper:
     """Compile the generated C++ with g++ and run it on the verification samples."""
     return hls.simulate_cpp(model, cfg)

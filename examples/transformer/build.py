@@ -26,6 +26,7 @@ steps = [
     finn_steps.step_fold_transformer,
     finn_steps.step_fix_elementwise_hls,
     finn_steps.step_fix_attention_hls,
+    finn_steps.step_fix_layernorm_hls,
     "step_generate_estimate_reports",
 ]
 

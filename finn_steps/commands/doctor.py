@@ -28,6 +28,7 @@ NEEDS = {
     "step_convert_layers_to_hw, on a transformer": ("elementwise nodes", "transformer nodes"),
     "step_fold_transformer": ("FINN",),
     "step_fix_elementwise_hls": ("elementwise nodes",),
+    "step_fix_layernorm_hls": ("transformer nodes",),
     "step_simulate_cpp, elementwise nodes": ("elementwise nodes", "g++", "ap_types headers"),
     "step_simulate_cpp, other nodes": ("FINN", "g++", "ap_types headers", *HEADER_LIBRARIES),
     "finn-steps build": ("FINN+",),
@@ -67,6 +68,7 @@ DEFECTS = (
         "FINN's folding and resource estimates skip attention",
         "list step_fold_transformer",
     ),
+    Defect("transformer nodes", "LayerNorm's C++ ignores epsilon", "list step_fix_layernorm_hls"),
     Defect("Vitis HLS", "[HLS 214-171] on a constant operand", "list step_fix_elementwise_hls", (2023, 1)),
     Defect(
         "onnxruntime", "float16 LayerNormalization fails from opset 18", "list step_legalize_opset", (1, 17)

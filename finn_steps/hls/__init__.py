@@ -2,6 +2,7 @@
 
 from finn_steps.hls.attention import fix_attention
 from finn_steps.hls.elementwise import fix_elementwise
+from finn_steps.hls.layernorm import fix_layernorm
 from finn_steps.hls.logs import Finding, explain, explain_text
 from finn_steps.hls.simulate import simulate_cpp
 from finn_steps.hls.tools import Tool, simulation_tools
@@ -13,6 +14,7 @@ __all__ = [
     "explain_text",
     "fix_attention",
     "fix_elementwise",
+    "fix_layernorm",
     "simulate_cpp",
     "simulation_tools",
 ]

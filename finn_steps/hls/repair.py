@@ -1,4 +1,4 @@
-"""What the two repairs share: marking nodes, checking the host's code, and passing wider types on."""
+"""What the repairs share: marking nodes, checking the host's code, and passing wider types on."""
 
 from __future__ import annotations
 

@@ -22,6 +22,7 @@ from finn_steps.graph.nodes import is_hardware, label
 from finn_steps.hls.attention import AttentionRepair
 from finn_steps.hls.compiler import CompileError, Compiler, workers
 from finn_steps.hls.elementwise import ElementwiseRepair
+from finn_steps.hls.layernorm import LayerNormRepair
 from finn_steps.hls.node_program import NodeProgram, NotSimulated, RunError
 from finn_steps.hls.repair import log
 from finn_steps.hls.ties import output_bounds
@@ -34,6 +35,7 @@ from finn_steps.verify.samples import Arrays, sample_count, take
 from finn_steps.verify.stages import Files, Stage
 
 DRAWN_SAMPLES = 8
+REPAIRS = (ElementwiseRepair, AttentionRepair, LayerNormRepair)
 # Sums may be taken in another order. The share is of the sample's largest value.
 FLOAT_NOISE = {np.dtype(np.float32): 1e-5, np.dtype(np.float16): 1e-3}
 
@@ -183,7 +185,7 @@ def _agrees(got: np.ndarray, want: np.ndarray) -> np.ndarray:
 
 def _conclude(trials: list[Trial], report: Path) -> None:
     if failed := next((trial for trial in trials if trial.status == "fail"), None):
-        repairs = [r for r in (ElementwiseRepair, AttentionRepair) if r.applies_to(failed.node)]
+        repairs = [r for r in REPAIRS if r.applies_to(failed.node)]
         hint = (
             f" List step_fix_{repairs[0].name}_hls before this step."
             if repairs and not mark_of(failed.node)

@@ -30,7 +30,7 @@ class Override:
     """Methods that come before the host's. A subclass registers under `name`."""
 
     name: str
-    guarded: str
+    guarded = ""  # empty if the operator has no such attribute
     onnx_node: NodeProto
 
     def __init_subclass__(cls, name: str = "") -> None:
@@ -47,7 +47,8 @@ class Override:
     def mark(cls, node: NodeProto) -> None:
         if not mark_of(node):
             node.attribute.append(helper.make_attribute(MARK, cls.name))
-        _guard(node, cls.guarded)
+        if cls.guarded:
+            _guard(node, cls.guarded)
 
     def get_nodeattr(self, name: str) -> Any:
         if name != self.guarded:

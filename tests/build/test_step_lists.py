@@ -37,6 +37,7 @@ def test_the_bitfile_list_ends_as_the_hosts_does_with_the_fixes_before_code_gene
         "step_fold_transformer",
         "step_fix_elementwise_hls",
         "step_fix_attention_hls",
+        "step_fix_layernorm_hls",
         "step_simulate_cpp",
     ]
     assert listed[-len(ours + tail) :] == ours + tail

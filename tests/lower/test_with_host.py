@@ -88,6 +88,16 @@ def test_the_host_agrees_with_our_types_shapes_and_results(name):
     np.testing.assert_allclose(by_host(inferred, g.samples), expected.reshape(2, -1), atol=2e-5)
 
 
+def test_layer_norm_stays_hls_on_a_versal_part_because_the_rtl_has_no_epsilon():
+    finn_steps.host.require_nodes(["LayerNorm"])
+    from finn.transformation.fpgadataflow.specialize_layers import SpecializeLayers
+    from qonnx.core.modelwrapper import ModelWrapper
+
+    g, output = with_norm("rms")
+    model = ModelWrapper(g.lowered(output)).transform(SpecializeLayers("xcvc1902-vsva2197-2MP-e-S"))
+    assert [n.op_type for n in model.graph.node if "Norm" in n.op_type] == ["LayerNorm_hls"]
+
+
 @pytest.mark.parametrize(
     "spec",
     [

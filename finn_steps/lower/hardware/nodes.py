@@ -208,9 +208,14 @@ def _lookup(layer: Layer) -> NodeProto:
 
 
 def _layer_norm(layer: Layer) -> NodeProto:
-    epsilon = layer.attributes["epsilon"]
     return layer.becomes(
-        "LayerNorm", [layer.x], SIMD=1, ifm_dim=layer.x.shape, epsilon=epsilon, **_in_and_out(layer)
+        "LayerNorm",
+        [layer.x],
+        SIMD=1,
+        ifm_dim=layer.x.shape,
+        epsilon=layer.attributes["epsilon"],
+        preferred_impl_style="hls",  # the RTL, which a Versal part would get, adds no epsilon
+        **_in_and_out(layer),
     )
 
 

@@ -23,7 +23,7 @@ from finn_steps.lower.sums import NO_BIAS, as_floats, exactly, expand
 from finn_steps.lower.values import Description, Value, positions
 from finn_steps.lower.views import arrange
 
-# FINN generates the same code for any epsilon, and adds at most this. The input is scaled to suit it.
+# Unrepaired, FINN's code ignores a node's epsilon and adds at most this. The input is scaled to suit it.
 HARDWARE_EPSILON = float(np.float32(1e-5))
 SMALLEST_EPSILON = 1e-20
 _PROBES = np.array([[0.0], [2.0**-6], [0.75], [3.0], [2.0**20]])
