@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from onnx import NodeProto
 from qonnx.core.modelwrapper import ModelWrapper
 
-from finn_steps.graph.nodes import is_hardware, label
+from finn_steps.graph.nodes import attributes, is_hardware, label
+from finn_steps.graph.order import keep_only
 from finn_steps.hls import repair
 from finn_steps.host.codegen import header_folders
+from finn_steps.host.overrides import MARK, mark_of
 
 HEADER = "layernorm.hpp"
 # By these, the header multiplies a row by its length, and adds its argument to the variance of that.
@@ -18,18 +21,32 @@ HOST_CALL, CALL = "layernorm<N>(in0_V, out0_V);", "layernorm<N>(in0_V, out0_V, S
 
 
 def fix_layernorm(model: ModelWrapper, cfg: Any) -> ModelWrapper:
-    for node in model.graph.node:
-        if node.op_type == "LayerNorm_rtl":
-            repair.log.warning("%s adds no epsilon to the variance. Specialize it to HLS.", label(node))
+    for node in filter(_is_bound_for_rtl, model.graph.node):
+        repair.log.warning("As RTL, %s adds no epsilon to the variance. Specialize it to HLS.", label(node))
     if any(map(LayerNormRepair.applies_to, model.graph.node)) and _header_is_unknown():
         # A header that has been mended since would be broken by the repair.
         repair.log.warning(
-            "step_fix_layernorm_hls does not know this finn-hlslib's %s, and changes nothing. "
+            "step_fix_layernorm_hls does not know this finn-hlslib's %s, and leaves FINN's code as it is. "
             "Check the LayerNorm nodes with step_simulate_cpp.",
             HEADER,
         )
-        return model
+        return _unmarked(model)
     return repair.apply(LayerNormRepair, model)
+
+
+def _is_bound_for_rtl(node: NodeProto) -> bool:
+    if node.op_type == "LayerNorm":
+        return attributes(node).get("preferred_impl_style") == "rtl"
+    return node.op_type == "LayerNorm_rtl"
+
+
+def _unmarked(model: ModelWrapper) -> ModelWrapper:
+    """A checkpoint may have been repaired before this header was installed."""
+    model = ModelWrapper(model.model, make_deepcopy=True)
+    for node in model.graph.node:
+        if mark_of(node) == LayerNormRepair.name:
+            keep_only(node.attribute, lambda attribute: attribute.name not in (MARK, *repair.GENERATED))
+    return model
 
 
 def _header_is_unknown() -> bool:
@@ -47,7 +64,18 @@ class LayerNormRepair(repair.Repair, name="layernorm"):
         return is_hardware(node) and node.op_type in ("LayerNorm", "LayerNorm_hls")
 
     def settle(self, model: ModelWrapper) -> None:
-        self.set_nodeattr("preferred_impl_style", "hls")
+        if self.onnx_node.op_type == "LayerNorm" and not self.get_nodeattr("preferred_impl_style"):
+            self.set_nodeattr("preferred_impl_style", "hls")
+        if self.widest_word() > repair.MAX_WORD_BITS:
+            before, channels = self.get_nodeattr("SIMD"), self.get_nodeattr("ifm_dim")[-1]
+            most = repair.MAX_WORD_BITS * before // self.widest_word()
+            simd = max(simd for simd in range(1, most + 1) if channels % simd == 0)
+            self.warn_refolded(f"SIMD {simd} instead of {before}")
+            self.set_nodeattr("SIMD", simd)
+
+    def get_exp_cycles(self) -> int:
+        """The host says 0, which hides an unfolded node from its performance report."""
+        return math.prod(self.get_folded_output_shape()[:-1])
 
     def widest_word(self) -> int:
         return max(self.get_instream_width(), self.get_outstream_width())
@@ -57,7 +85,10 @@ class LayerNormRepair(repair.Repair, name="layernorm"):
 
     def generate_params(self, model: ModelWrapper, path: str) -> None:
         if _header_is_unknown():
-            raise self.unexpected_host(f"it has another {HEADER}")
+            raise self.refuse(
+                f"was repaired for another {HEADER} than the one that is installed now. "
+                "Run the build again from step_fix_layernorm_hls."
+            )
         scaled = self.get_nodeattr("epsilon") * self.get_nodeattr("ifm_dim")[-1] ** 2
         self.write_params(path, [f"constexpr float SCALED_EPSILON = {scaled:.9e}f;"])
 

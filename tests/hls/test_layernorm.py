@@ -5,8 +5,9 @@ import pytest
 
 from finn_steps import hls, step_fix_layernorm_hls
 from finn_steps.errors import BuildError
-from finn_steps.graph.nodes import HARDWARE_DOMAIN
+from finn_steps.graph.nodes import HARDWARE_DOMAIN, attributes
 from finn_steps.host.codegen import header_folders, operator, write_hls_source
+from finn_steps.host.overrides import MARK
 from tests.hls.graphs import graph, hardware_node, run_cpp
 
 pytestmark = pytest.mark.host
@@ -61,8 +62,36 @@ def test_an_unknown_header_is_left_alone_with_a_warning(tmp_path, monkeypatch, c
 def test_a_header_that_changes_after_the_step_stops_code_generation(tmp_path, monkeypatch):
     fixed = step_fix_layernorm_hls(layer_norm(), None)
     install_another_header(tmp_path, monkeypatch)
-    with pytest.raises(BuildError, match="it has another layernorm"):
+    with pytest.raises(BuildError, match="Run the build again from step_fix_layernorm_hls"):
         operator(fixed.graph.node[0]).generate_params(fixed, str(tmp_path))
+    assert step_fix_layernorm_hls(fixed, None).model == layer_norm().model
+
+
+def test_a_word_that_is_too_wide_lowers_simd(caplog):
+    fixed = step_fix_layernorm_hls(layer_norm(width=384, simd=384), None)
+    assert attributes(fixed.graph.node[0])["SIMD"] == 192
+    assert "SIMD 192 instead of 384" in caplog.text
+
+
+def test_the_estimate_is_a_cycle_per_word():
+    fixed = step_fix_layernorm_hls(layer_norm(width=12, simd=2), None)
+    assert operator(fixed.graph.node[0]).get_exp_cycles() == 3 * 6
+
+
+@pytest.mark.parametrize(("wish", "result"), [("", "hls"), ("rtl", "rtl")])
+def test_before_specialization_hls_is_asked_for_unless_the_user_chose(caplog, wish, result):
+    model = layer_norm()
+    node = model.graph.node[0]
+    node.op_type, node.domain = "LayerNorm", HARDWARE_DOMAIN
+    operator(node).set_nodeattr("preferred_impl_style", wish)
+    fixed = step_fix_layernorm_hls(model, None)
+    assert attributes(fixed.graph.node[0])["preferred_impl_style"] == result
+    assert ("adds no epsilon" in caplog.text) == (result == "rtl")
+
+
+def test_a_specialized_node_gains_only_the_mark():
+    fixed = step_fix_layernorm_hls(layer_norm(), None)
+    assert attributes(fixed.graph.node[0]).keys() - attributes(layer_norm().graph.node[0]).keys() == {MARK}
 
 
 def test_rtl_gets_a_warning(caplog):
