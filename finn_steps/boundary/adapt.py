@@ -12,7 +12,7 @@ from finn_steps.boundary.record import adaptations, record
 from finn_steps.boundary.spec import Spec, planned_adaptations
 from finn_steps.graph.annotations import DATATYPE_KEY, annotate
 from finn_steps.graph.index import IR_WITH_PLAIN_CONSTANTS, FreshNames, all_names
-from finn_steps.graph.nodes import STANDARD_DOMAINS, subgraphs
+from finn_steps.graph.nodes import standard_opsets, subgraphs
 from finn_steps.graph.order import keep_only, set_nodes, sorted_nodes
 from finn_steps.graph.structure import check_structure, given_names
 from finn_steps.legalize import legalize
@@ -37,7 +37,7 @@ def adapt_io(model: ModelProto, spec: Spec) -> ModelProto:
 
 
 def _copy_at_opset(model: ModelProto, lowest: int) -> ModelProto:
-    if max((o.version for o in model.opset_import if o.domain in STANDARD_DOMAINS), default=0) < lowest:
+    if max(standard_opsets(model), default=0) < lowest:
         return legalize(model, lowest)
     copy = ModelProto()
     copy.CopyFrom(model)

@@ -16,7 +16,7 @@ from finn_steps.boundary.element_types import ElementType
 from finn_steps.boundary.port_spec import adaptation_for
 from finn_steps.boundary.record import adaptations
 from finn_steps.errors import FinnStepsError
-from finn_steps.graph.index import ports
+from finn_steps.graph.index import partial_shape, ports
 
 Spec = Mapping[str, Any] | str | PathLike[str]
 OTHER_PORTS = "*"
@@ -93,7 +93,4 @@ def _as_it_is(info: ValueInfoProto, is_input: bool) -> Adaptation:
     if not tensor.elem_type:
         raise FinnStepsError("It is not declared as a tensor with an element type. Run fix_shapes first.")
     kind = ElementType.of(tensor.elem_type).name
-    dims = tuple(
-        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor.shape.dim
-    )
-    return Adaptation(is_input, kind, dims if tensor.HasField("shape") else None, kind)
+    return Adaptation(is_input, kind, partial_shape(info.type), kind)

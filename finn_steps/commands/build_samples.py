@@ -10,8 +10,7 @@ from onnx import ModelProto, numpy_helper
 
 from finn_steps.boundary import planned_adaptations
 from finn_steps.errors import FinnStepsError
-from finn_steps.graph.arrays import read_arrays
-from finn_steps.graph.files import replacing
+from finn_steps.graph.arrays import read_arrays, write_arrays
 from finn_steps.graph.index import static_shape
 from finn_steps.legalize import legalize
 from finn_steps.report.summary import count
@@ -35,8 +34,7 @@ class Samples(NamedTuple):
     def saved_in(self, folder: Path) -> Path | None:
         if self.arrays is None:
             return None
-        with replacing(folder / SAVED_AS) as draft, draft.open("wb") as file:
-            np.savez(file, **self.arrays)  # type: ignore[arg-type]
+        write_arrays(folder / SAVED_AS, self.arrays)
         return folder / SAVED_AS
 
 

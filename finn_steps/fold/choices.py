@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from finn_steps.graph.nodes import MAX_WORD_BITS
+from finn_steps.graph.nodes import ATTENTION, MAX_WORD_BITS, abstract_type
 
 Folding = dict[str, int]
 
@@ -33,7 +33,7 @@ class Layer:
 
     @property
     def kind(self) -> str:
-        kind = self.op_type.removesuffix("_hls").removesuffix("_rtl")
+        kind = abstract_type(self.op_type)
         return "Elementwise" if kind.startswith("Elementwise") else kind
 
     def has(self, attribute: str) -> bool:
@@ -108,7 +108,7 @@ def _window(layer: Layer) -> list[Folding]:
 
 CHOICES: dict[str, Callable[[Layer], list[Folding]]] = {
     "MVAU": _matrix,
-    "ScaledDotProductAttention": _attention,
+    ATTENTION: _attention,
     "ConvolutionInputGenerator": _window,
     "LabelSelect": _lanes("PE", _first_input),
     **dict.fromkeys(("Elementwise", "HWWhere"), _lanes("PE", _output)),

@@ -20,6 +20,8 @@ INLINE_LIMIT = PROTOBUF_LIMIT - 2**27  # leaves room for the nodes
 SMALL_TENSOR = 1024  # shape inference needs these inside the model file
 PAGE = 4096  # runtimes map aligned tensors into memory
 MAX_DATA_FILES = 1000
+# In a build's output directory: the nodes that partitioning leaves around the hardware.
+PARENT_FILE = Path("intermediate_models", "dataflow_parent.onnx")
 
 
 def load_model(path: str | Path, *, check: bool = True) -> ModelProto:

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 import numpy as np
-from onnx import GraphProto, NodeProto, ValueInfoProto, numpy_helper
+from onnx import GraphProto, NodeProto, TypeProto, ValueInfoProto, numpy_helper
 
 from finn_steps.graph.nodes import reads, subgraphs
 
@@ -18,12 +19,19 @@ def ports(graph: GraphProto) -> list[ValueInfoProto]:
     return [i for i in graph.input if i.name not in constants]
 
 
-def static_shape(info: ValueInfoProto) -> tuple[int, ...] | None:
-    tensor = info.type.tensor_type
-    dims = tensor.shape.dim
-    if not tensor.HasField("shape") or not all(d.HasField("dim_value") and d.dim_value >= 0 for d in dims):
+def partial_shape(kind: TypeProto) -> tuple[int | None, ...] | None:
+    """None stands for an open dimension, or for an open rank."""
+    tensor = kind.tensor_type
+    if not tensor.HasField("shape"):
         return None
-    return tuple(d.dim_value for d in dims)
+    return tuple(
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor.shape.dim
+    )
+
+
+def static_shape(info: ValueInfoProto) -> tuple[int, ...] | None:
+    shape = partial_shape(info.type)
+    return None if shape is None or None in shape else cast("tuple[int, ...]", shape)
 
 
 def all_names(graph: GraphProto) -> Iterator[str]:

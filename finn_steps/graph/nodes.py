@@ -1,12 +1,14 @@
-"""Reading a single node."""
+"""Reading a single node, and the names of domains and operators that several packages need."""
 
 from typing import Any
 
-from onnx import AttributeProto, GraphProto, NodeProto, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 HARDWARE_DOMAIN = "finn.custom_op.fpgadataflow"
 QONNX_DOMAIN = "qonnx.custom_op.general"
+ATTENTION = "ScaledDotProductAttention"
+PARTITION = "StreamingDataflowPartition"
 MAX_WORD_BITS = 8191  # of an `ap_uint`, and so of any stream that meets HLS code
 # Protobuf is slow to look up its enums and to iterate over a field. Hot loops use these, and slice first.
 _GRAPH, _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
@@ -20,6 +22,16 @@ def attributes(node: NodeProto) -> dict[str, Any]:
 
 def is_hardware(node: NodeProto) -> bool:
     return node.domain.startswith(HARDWARE_DOMAIN)
+
+
+def abstract_type(op_type: str) -> str:
+    """A hardware operator's name before it was specialized to HLS or RTL."""
+    return op_type.removesuffix("_hls").removesuffix("_rtl")
+
+
+def standard_opsets(owner: ModelProto | FunctionProto) -> list[int]:
+    """The versions of ONNX's own domain that it imports. A sound model has one."""
+    return [o.version for o in owner.opset_import if o.domain in STANDARD_DOMAINS]
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
@@ -36,11 +48,20 @@ def reads(node: NodeProto) -> list[str]:
     """Every tensor that the node needs: its inputs, then what its subgraphs capture from outside."""
     names = list(filter(None, node.input[:]))
     for graph in subgraphs(node):
-        local = {t.name for t in (*graph.input, *graph.initializer)}
-        local.update(name for inner in graph.node for name in inner.output)
-        used = [name for inner in graph.node for name in reads(inner)] + [o.name for o in graph.output]
-        names += [name for name in used if name not in local]
+        names += _captured_by(graph)
     return names
+
+
+def captures(node: NodeProto) -> list[str]:
+    """What the node's subgraphs read from outside."""
+    return [name for graph in subgraphs(node) for name in _captured_by(graph)]
+
+
+def _captured_by(graph: GraphProto) -> list[str]:
+    local = {t.name for t in (*graph.input, *graph.initializer)}
+    local.update(name for inner in graph.node for name in inner.output)
+    used = [name for inner in graph.node for name in reads(inner)] + [o.name for o in graph.output]
+    return [name for name in used if name not in local]
 
 
 def label(node: NodeProto) -> str:

@@ -75,21 +75,18 @@ def keep_only(field: Any, wanted: Callable[[Any], bool]) -> None:
         del field[-dropped:]
 
 
-def needed_nodes(nodes: Sequence[NodeProto], graph: GraphProto) -> list[NodeProto]:
-    """Those of the sorted nodes that the graph's outputs need."""
-    wanted, needed = {o.name for o in graph.output}, []
+def needed_tensors(nodes: Sequence[NodeProto], graph: GraphProto) -> set[str]:
+    """The graph's outputs, and all that the sorted nodes on the way to them read or write."""
+    needed = {o.name for o in graph.output}
     for node in reversed(nodes):
-        if not wanted.isdisjoint(node.output):
-            wanted.update(reads(node))
-            needed.append(node)
-    return needed[::-1]
+        if not needed.isdisjoint(node.output):
+            needed.update(reads(node), filter(None, node.output))
+    return needed
 
 
 def prune(graph: GraphProto) -> None:
     """Drop the nodes, initializers and annotations that no output needs. The graph must be sorted."""
-    needed = {o.name for o in graph.output}
-    for node in needed_nodes(list(graph.node), graph):
-        needed.update(reads(node), filter(None, node.output))
+    needed = needed_tensors(graph.node, graph)
     keep_only(graph.node, lambda node: not needed.isdisjoint(node.output))
     unused = {t.name for t in graph.initializer} - needed
     keep_only(graph.input, lambda info: info.name not in unused)

@@ -9,7 +9,7 @@ from qonnx.core.datatype import DataType
 
 Range = tuple[int, int]
 FLOATS = {"FLOAT16": np.float16, "FLOAT32": np.float32}
-MAX_ELEMENT_BITS = 64
+LEAST_BITS, MAX_ELEMENT_BITS = 2, 64
 
 
 def is_integer(dtype: Any) -> bool:
@@ -26,11 +26,11 @@ def holds(dtype: Any, span: Range) -> bool:
     return dtype.name != "BIPOLAR" and low <= span[0] and span[1] <= high
 
 
-def smallest_type(span: Range, least_bits: int = 2) -> Any:
+def smallest_type(span: Range) -> Any:
     low, high = span
     if low >= 0:
-        return DataType[f"UINT{max(high.bit_length(), least_bits)}"]
-    return DataType[f"INT{max((-low - 1).bit_length() + 1, max(high, 0).bit_length() + 1, least_bits)}"]
+        return DataType[f"UINT{max(high.bit_length(), LEAST_BITS)}"]
+    return DataType[f"INT{max((-low - 1).bit_length() + 1, max(high, 0).bit_length() + 1, LEAST_BITS)}"]
 
 
 def to_words(values: np.ndarray, dtype: Any) -> np.ndarray:

@@ -65,11 +65,7 @@ class ElementwiseRepair(repair.Repair, name="elementwise"):
         elif stream_constants:
             self.set_nodeattr("mem_mode", STREAMED)
         self._widen(model)
-        if self.widest_word() > repair.MAX_WORD_BITS:
-            most = repair.MAX_WORD_BITS * self.pe // self.widest_word()
-            pe = max(pe for pe in range(1, most + 1) if self.out_shape[-1] % pe == 0)
-            self.warn_refolded(f"PE {pe} instead of {self.pe}")
-            self.set_nodeattr("PE", pe)
+        self.fit_lanes("PE", self.out_shape[-1])
 
     def minimize_accumulator_width(self, model: ModelWrapper, *args: Any, **kwargs: Any) -> Any:
         super().minimize_accumulator_width(model, *args, **kwargs)

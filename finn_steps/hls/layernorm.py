@@ -66,12 +66,7 @@ class LayerNormRepair(repair.Repair, name="layernorm"):
     def settle(self, model: ModelWrapper) -> None:
         if self.onnx_node.op_type == "LayerNorm" and not self.get_nodeattr("preferred_impl_style"):
             self.set_nodeattr("preferred_impl_style", "hls")
-        if self.widest_word() > repair.MAX_WORD_BITS:
-            before, channels = self.get_nodeattr("SIMD"), self.get_nodeattr("ifm_dim")[-1]
-            most = repair.MAX_WORD_BITS * before // self.widest_word()
-            simd = max(simd for simd in range(1, most + 1) if channels % simd == 0)
-            self.warn_refolded(f"SIMD {simd} instead of {before}")
-            self.set_nodeattr("SIMD", simd)
+        self.fit_lanes("SIMD", self.get_nodeattr("ifm_dim")[-1])
 
     def get_exp_cycles(self) -> int:
         """The host says 0, which hides an unfolded node from its performance report."""

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import NodeProto
 from qonnx.core.modelwrapper import ModelWrapper
 
-from finn_steps.graph.nodes import attributes, is_hardware
+from finn_steps.graph.nodes import abstract_type, attributes, is_hardware
 from finn_steps.hls.datatypes import Range, holds, is_integer, range_of
 
 COPIES = ("DuplicateStreams", "StreamingFIFO", "StreamingDataWidthConverter")
@@ -95,4 +95,4 @@ def _upstream(model: ModelWrapper, tensor: str, kinds: tuple[str, ...]) -> list[
 
 
 def _kind(node: NodeProto | None) -> str:
-    return node.op_type.removesuffix("_hls").removesuffix("_rtl") if node and is_hardware(node) else ""
+    return abstract_type(node.op_type) if node and is_hardware(node) else ""

@@ -57,6 +57,15 @@ class Repair(Override, HostOperator):
     def warn_refolded(self, change: str) -> None:
         log.warning("%s gets %s: its words must fit %d bits.", label(self.onnx_node), change, MAX_WORD_BITS)
 
+    def fit_lanes(self, attribute: str, channels: int) -> None:
+        """Lower PE or SIMD to the largest divisor of `channels` whose words fit."""
+        if self.widest_word() > MAX_WORD_BITS:
+            before = self.get_nodeattr(attribute)
+            most = MAX_WORD_BITS * before // self.widest_word()
+            lanes = max(lanes for lanes in range(1, most + 1) if channels % lanes == 0)
+            self.warn_refolded(f"{attribute} {lanes} instead of {before}")
+            self.set_nodeattr(attribute, lanes)
+
     def get_ap_int_max_w(self) -> int:
         if self.widest_word() > MAX_WORD_BITS:
             raise self.refuse(

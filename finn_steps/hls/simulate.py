@@ -16,9 +16,9 @@ from onnx import NodeProto
 from qonnx.core.modelwrapper import ModelWrapper
 
 from finn_steps.errors import BuildError, FinnStepsError
-from finn_steps.graph.files import load_model, write_text
+from finn_steps.graph.files import PARENT_FILE, load_model, write_text
 from finn_steps.graph.index import GraphIndex, ports
-from finn_steps.graph.nodes import is_hardware, label
+from finn_steps.graph.nodes import PARTITION, is_hardware, label
 from finn_steps.hls.attention import AttentionRepair
 from finn_steps.hls.compiler import CompileError, Compiler, workers
 from finn_steps.hls.elementwise import ElementwiseRepair
@@ -94,13 +94,13 @@ def _samples(model: ModelWrapper, cfg: Any, output: Path) -> Arrays:
         return draw_inputs(model.model, DRAWN_SAMPLES)
     if not getattr(cfg, "save_intermediate_models", True):
         raise FinnStepsError("step_simulate_cpp needs the parent graph. Set save_intermediate_models=True.")
-    saved = output / "intermediate_models" / "dataflow_parent.onnx"
+    saved = output / PARENT_FILE
     if not saved.is_file():  # the whole model is hardware
         return files.feed(Stage.of(model.model))
     parent = load_model(saved)
     feed = files.feed(Stage.of(model.model, parent))
     index = GraphIndex(parent.graph)
-    partition = next(node for node in parent.graph.node if node.op_type == "StreamingDataflowPartition")
+    partition = next(node for node in parent.graph.node if node.op_type == PARTITION)
     entering = [name for name in partition.input if name not in index.initializers]
     chunks = [[tensors[name] for name in entering] for _, tensors in _python_values(parent, feed, model)]
     return {port.name: np.concatenate(parts) for port, parts in zip(ports(model.graph), zip(*chunks))}

@@ -18,7 +18,6 @@ class Tool(NamedTuple):
     name: str
     path: Path | None
     required: bool
-    purpose: str
     remedy: str
 
 
@@ -29,26 +28,13 @@ def simulation_tools() -> list[Tool]:
     ap_types = Path(hls4ml.origin).parent / "templates/vivado/ap_types" if hls4ml and hls4ml.origin else None
     folders = header_folders()
     return [
-        Tool("g++", Path(compiler) if compiler else None, True, "C++ simulation", "install g++"),
-        Tool(
-            "ap_types headers",
-            _holding(ap_types, "ap_int.h"),
-            True,
-            "C++ simulation",
-            'pip install "finn-steps[cppsim]"',
-        ),
-        Tool(
-            "finn-hlslib",
-            _holding(folders.get("finn-hlslib"), "bnn-library.h"),
-            False,
-            "C++ simulation of nodes other than elementwise ones",
-            LIBRARY_REMEDY,
-        ),
+        Tool("g++", Path(compiler) if compiler else None, True, "install g++"),
+        Tool("ap_types headers", _holding(ap_types, "ap_int.h"), True, 'pip install "finn-steps[cppsim]"'),
+        Tool("finn-hlslib", _holding(folders.get("finn-hlslib"), "bnn-library.h"), False, LIBRARY_REMEDY),
         Tool(
             "attention-hlslib",
             _holding(folders.get("attention-hlslib"), "attention.hpp"),
             False,
-            "C++ simulation of attention",
             LIBRARY_REMEDY,
         ),
     ]

@@ -12,7 +12,7 @@ from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.custom_op.registry import getCustomOp
 
 from finn_steps.graph.index import ports
-from finn_steps.graph.nodes import HARDWARE_DOMAIN, attributes, is_hardware
+from finn_steps.graph.nodes import HARDWARE_DOMAIN, abstract_type, attributes, is_hardware
 from finn_steps.host.setup import prepare_finn
 
 _pre_hook: ContextVar[Callable[..., None] | None] = ContextVar("pre_hook", default=None)
@@ -55,7 +55,7 @@ def _executable(node: NodeProto) -> NodeProto:
     """A specialized node runs only in a simulator. Unless it is set to one, take its abstract form."""
     if not is_hardware(node) or attributes(node).get("exec_mode") in ("cppsim", "rtlsim"):
         return node
-    op_type = node.op_type.removesuffix("_hls").removesuffix("_rtl")
+    op_type = abstract_type(node.op_type)
     abstract = helper.make_node(op_type, node.input, node.output, node.name, domain=HARDWARE_DOMAIN)
     abstract.attribute.extend(a for a in node.attribute if a.name != "exec_mode")
     return abstract

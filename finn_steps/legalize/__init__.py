@@ -14,7 +14,7 @@ from onnx import ModelProto
 
 from finn_steps.errors import FinnStepsError
 from finn_steps.graph.annotations import origin
-from finn_steps.graph.files import load_model, save_model
+from finn_steps.graph.files import PARENT_FILE, load_model, save_model
 from finn_steps.graph.nodes import is_hardware
 from finn_steps.graph.structure import check_structure, nested_nodes
 from finn_steps.legalize.header import declared_opset, write_header
@@ -74,7 +74,7 @@ def legalize_for_build(model: ModelProto, cfg: Any, opset: int) -> ModelProto:
     result, _ = legalize_with_changes(model, opset, FINN)
     folder = getattr(cfg, "output_dir", None)
     if folder and all(map(is_hardware, model.graph.node)):
-        path = Path(folder, "intermediate_models", "dataflow_parent.onnx")
+        path = Path(folder, PARENT_FILE)
         if path.is_file():
             parent, changes = legalize_with_changes(load_model(path), opset, FINN)
             if changes:

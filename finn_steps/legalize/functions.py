@@ -11,7 +11,7 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TypeProto
 
 from finn_steps.graph.index import FreshNames
-from finn_steps.graph.nodes import STANDARD_DOMAINS
+from finn_steps.graph.nodes import standard_opsets
 from finn_steps.graph.structure import function_graph
 from finn_steps.legalize.report import Refusal, Report
 from finn_steps.legalize.scope import Scope
@@ -108,9 +108,8 @@ class Functions:
                 f"{MAX_BODIES}. Export the model without functions."
             )
         original, variants = self._originals[key], self._variants[key]
-        opsets = [o.version for o in original.opset_import if o.domain in STANDARD_DOMAINS]
         self._active.append(key)
-        self._walk(body, max(opsets, default=self._declared))
+        self._walk(body, max(standard_opsets(original), default=self._declared))
         self._active.pop()
         function = FunctionProto()
         function.CopyFrom(original)

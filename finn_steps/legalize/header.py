@@ -7,7 +7,8 @@ from onnx import FunctionProto, ModelProto, TensorProto, helper
 
 from finn_steps.errors import FinnStepsError
 from finn_steps.graph.index import IR_WITH_PLAIN_CONSTANTS
-from finn_steps.graph.nodes import STANDARD_DOMAINS, label
+from finn_steps.graph.nodes import STANDARD_DOMAINS, label, standard_opsets
+from finn_steps.graph.runtime import small_session
 from finn_steps.graph.structure import nested_nodes
 from finn_steps.legalize.report import Report
 from finn_steps.legalize.rules import UP
@@ -20,7 +21,7 @@ FUNCTIONS_IR, FUNCTION_DEFAULTS_IR, OVERLOADS_IR = 8, 9, 10
 def declared_opset(model: ModelProto, fallback: int) -> int:
     """The model's opset. One that declares none is read at `fallback`, if that cannot change its meaning."""
     standard = (node for node in nested_nodes(model.graph.node) if node.domain in STANDARD_DOMAINS)
-    versions = [o.version for o in model.opset_import if o.domain in STANDARD_DOMAINS]
+    versions = standard_opsets(model)
     if not versions:
         for node in standard:
             if any((signature.op, signature.since) in UP for signature in history(node.op_type)):
@@ -40,7 +41,7 @@ def declared_opset(model: ModelProto, fallback: int) -> int:
 
 
 def write_header(model: ModelProto, target: int, report: Report) -> None:
-    standard = [o.version for o in model.opset_import if o.domain in STANDARD_DOMAINS]
+    standard = standard_opsets(model)
     if len(standard) != 1:
         report.repaired(f"declares {len(standard)} ONNX opsets", f"declared opset {target}")
     elif standard != [target]:
@@ -96,14 +97,10 @@ def _write_ir_version(model: ModelProto, target: int, report: Report) -> None:
 def _runtime_loads(ir_version: int) -> bool:
     if ir_version <= SAFE_IR:
         return ir_version > 0
-    import onnxruntime
-
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
     graph = helper.make_graph([helper.make_node("Identity", ["x"], ["y"])], "probe", [x], [y])
     probe = helper.make_model(graph, ir_version=ir_version, opset_imports=[helper.make_opsetid("", 13)])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     with suppress(Exception):  # onnxruntime's errors share no base class
-        onnxruntime.InferenceSession(probe.SerializeToString(), options, ["CPUExecutionProvider"])
+        small_session(probe.SerializeToString())
         return True
     return False

@@ -22,7 +22,7 @@ from onnx import (
     shape_inference,
 )
 
-from finn_steps.graph.index import FreshNames, all_names
+from finn_steps.graph.index import FreshNames, all_names, partial_shape
 from finn_steps.graph.nodes import reads
 from finn_steps.graph.order import keep_only, set_nodes
 from finn_steps.graph.structure import given_names
@@ -159,11 +159,7 @@ class Scope:
         return self._lookup(name, lambda known: known.tensor_type.elem_type).tensor_type.elem_type
 
     def shape(self, name: str) -> Shape | None:
-        tensor = self.type(name).tensor_type
-        if not tensor.HasField("shape"):
-            return None
-        sizes = (d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim)
-        return tuple(size if size >= 0 else None for size in sizes)
+        return partial_shape(self.type(name))
 
     def finish(self) -> None:
         """Write the nodes back, drop the constants that became attributes, and describe the new tensors."""

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable
 from onnx import ModelProto, NodeProto
 
 from finn_steps.graph.index import GraphIndex
-from finn_steps.graph.nodes import STANDARD_DOMAINS, is_hardware
+from finn_steps.graph.nodes import ATTENTION, is_hardware, standard_opsets
 from finn_steps.legalize import legalize
 from finn_steps.lower.assemble import assemble
 from finn_steps.lower.hardware.convert import convert
 from finn_steps.lower.hardware.nodes import CONVERSIONS, Tensors
-from finn_steps.lower.heads import ATTENTION
 from finn_steps.lower.marks import is_bound_for_hardware, is_lowered
 from finn_steps.lower.obstacles import require_attention_in_hardware, require_one_partition
 from finn_steps.lower.site import Samples
@@ -34,7 +33,7 @@ def streamline(model: ModelProto, samples: Samples = _no_samples) -> ModelProto:
     """An integer graph with thresholds. What no rule covers stays, with the reason in its doc string."""
     if all(map(is_lowered, model.graph.node)):
         return _copy(model)
-    if max(o.version for o in model.opset_import if o.domain in STANDARD_DOMAINS) < OLDEST_OPSET:
+    if max(standard_opsets(model)) < OLDEST_OPSET:
         model = legalize(model)
     return assemble(Walk(_with_shapes(model), samples))[0]
 

@@ -17,7 +17,7 @@ from finn_steps.graph.annotations import (
     remark,
 )
 from finn_steps.graph.index import FreshNames
-from finn_steps.graph.nodes import reads
+from finn_steps.graph.nodes import captures, reads
 from finn_steps.graph.order import keep_only, prune, set_nodes, sorted_nodes
 from finn_steps.lower.arithmetic import apply_affine
 from finn_steps.lower.emit import Emitted, Parameter
@@ -143,7 +143,7 @@ class _Writer:
         self.walk, self.graph, self.aliases = walk, model.graph, aliases
         self.node_names = FreshNames(node.name for node in self.graph.node)
         # These tensors are known by name from outside the node list, so a new tensor takes the name over.
-        captured = [name for node in self.graph.node for name in reads(node)[sum(map(bool, node.input)) :]]
+        captured = [name for node in self.graph.node for name in captures(node)]
         self.fixed = [
             n for n in dict.fromkeys([o.name for o in self.graph.output] + captured) if n in aliases
         ]

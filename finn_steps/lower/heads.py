@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from finn_steps.graph.nodes import HARDWARE_DOMAIN
+from finn_steps.graph.nodes import ATTENTION, HARDWARE_DOMAIN
 from finn_steps.lower.arithmetic import apply_affine
 from finn_steps.lower.emit import Emitter, Operand, Parameter
 from finn_steps.lower.functions import Affine, scalar
@@ -17,7 +17,6 @@ from finn_steps.lower.scores import Head, Levels, sum_of_products
 from finn_steps.lower.signals import EXACT_LIMIT, FLOAT, Bounds, Stream
 from finn_steps.lower.thresholds import multi_threshold
 
-ATTENTION = "ScaledDotProductAttention"
 # Finite, since a bit of 0 times infinity is no number.
 BANNED = -1e38
 MOST_SCORE_THRESHOLDS = 4096

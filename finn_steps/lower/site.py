@@ -11,7 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from finn_steps.graph.annotations import datatypes
 from finn_steps.graph.index import FreshNames, GraphIndex
-from finn_steps.graph.nodes import STANDARD_DOMAINS, attributes
+from finn_steps.graph.nodes import attributes, standard_opsets
 from finn_steps.lower.emit import Emitter
 from finn_steps.lower.marks import BOUNDARY
 from finn_steps.lower.refusal import Refusal
@@ -37,7 +37,7 @@ class Scope:
     def __init__(self, model: ModelProto, samples: Samples, attend: Attend) -> None:
         self.index = GraphIndex(model.graph)
         self.datatypes = datatypes(model.graph)
-        self.opset = next(o.version for o in model.opset_import if o.domain in STANDARD_DOMAINS)
+        self.opset = standard_opsets(model)[0]
         self.samples, self.attend = samples, attend
         self.emit = Emitter(FreshNames(self.index.tensor_names()))
         self.descriptions: dict[str, Description] = {}
@@ -122,6 +122,10 @@ class Site:
                 "use static quantization and constant parameters",
             )
         return np.asarray(default) if operand is None else operand.array
+
+    def axes(self) -> list[int]:
+        """A reduction's, from its input or, at older opsets, its attribute."""
+        return self.constant(1, self.attributes.get("axes", [])).ravel().tolist()
 
     def has(self, position: int) -> bool:
         return position < len(self.operands) and self.operands[position] is not None

@@ -7,7 +7,7 @@ from onnx import ModelProto, NodeProto
 
 from finn_steps.graph.annotations import origin, software_reason
 from finn_steps.graph.index import ports
-from finn_steps.graph.nodes import STANDARD_DOMAINS, is_hardware, reads
+from finn_steps.graph.nodes import STANDARD_DOMAINS, captures, is_hardware, reads
 from finn_steps.graph.order import sorted_nodes
 from finn_steps.lower import heads
 from finn_steps.lower.constants import computed
@@ -88,7 +88,7 @@ class Walk:
         known = node.op_type in RULES and (node.domain in STANDARD_DOMAINS or node.op_type in QUANTIZERS)
         if any(not value.index.size for value in site.live) and node.op_type != "Concat":
             raise Refusal("it reads an empty tensor", "remove it")
-        if not site.live and len(reads(node)) == sum(map(bool, node.input)):
+        if not site.live and not captures(node):
             if not (known and node.op_type in _FOR_CONSTANTS_TOO):
                 return computed(site)
         elif not known:

@@ -2,8 +2,8 @@
 
 import re
 
-from finn_steps.graph.nodes import is_hardware, reads
-from finn_steps.report.facts import ATTENTION, Build, Layer
+from finn_steps.graph.nodes import ATTENTION, PARTITION, is_hardware, reads
+from finn_steps.report.facts import Build, Layer
 from finn_steps.report.layout import Slot, columns
 from finn_steps.report.markup import Markup, tag
 
@@ -27,7 +27,7 @@ SHORT_NAMES = {
     ATTENTION: "Attention",
     "ConvolutionInputGenerator": "Window",
     "StreamingDataWidthConverter": "Width",
-    "StreamingDataflowPartition": "Partition",
+    PARTITION: "Partition",
     "Thresholding": "Threshold",
 }
 

@@ -14,16 +14,13 @@ from onnx import ModelProto, NodeProto
 from finn_steps.errors import FinnStepsError
 from finn_steps.fold.attention_cost import attention_cost
 from finn_steps.graph.annotations import ORIGIN_PREFIX, datatypes, origin, software_reason
-from finn_steps.graph.files import load_model
+from finn_steps.graph.files import PARENT_FILE, load_model
 from finn_steps.graph.index import GraphIndex
-from finn_steps.graph.nodes import is_hardware
-from finn_steps.host.overrides import without_guard
+from finn_steps.graph.nodes import ATTENTION, PARTITION, abstract_type, is_hardware
 
 RESOURCES = ("LUT", "BRAM_18K", "URAM", "DSP")
 FOLDING = ("PE", "SIMD", "EmbFold", "SeqFold")
 ESTIMATE_STEP = "step_generate_estimate_reports"
-PARTITION = "StreamingDataflowPartition"
-ATTENTION = "ScaledDotProductAttention"
 
 
 @dataclass
@@ -41,7 +38,7 @@ class Layer:
 
     @property
     def kind(self) -> str:
-        return self.node.op_type.removesuffix("_hls").removesuffix("_rtl")
+        return abstract_type(self.node.op_type)
 
     @property
     def folding(self) -> str:
@@ -87,7 +84,7 @@ class Build:
 
     def software(self) -> list[tuple[NodeProto, str]]:
         """The nodes that the processor runs, each with the reason."""
-        parent = self._checkpoint("dataflow_parent.onnx") if self.partitioned else None
+        parent = self._checkpoint(PARENT_FILE.name) if self.partitioned else None
         if parent is None:
             return [(node, why) for node in self.model.graph.node if (why := software_reason(node))]
         nodes, side = [], "prepares the input"
@@ -122,7 +119,7 @@ class Build:
             layer.simulation = simulated.get(node.name, {})
             layer.resources.update({r: round(resources.get(node.name, {}).get(r, 0)) for r in RESOURCES})
             if layer.kind == ATTENTION and node.name in resources and not layer.resources.total():
-                for part, cost in attention_cost(without_guard(node), self.index).items():
+                for part, cost in attention_cost(node, self.index).items():
                     layer.resources += cost
                     self.attention[part] = self.attention.get(part, Counter()) + cost
             layers.append(layer)

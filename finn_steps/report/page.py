@@ -10,9 +10,10 @@ from onnx import ModelProto
 from finn_steps.fold.plan import frame_rate
 from finn_steps.graph.annotations import origin
 from finn_steps.graph.files import write_text
+from finn_steps.graph.nodes import ATTENTION
 from finn_steps.report import summary
 from finn_steps.report.diagram import diagram
-from finn_steps.report.facts import ATTENTION, RESOURCES, Build, Layer
+from finn_steps.report.facts import RESOURCES, Build, Layer
 from finn_steps.report.markup import Markup, tag
 
 PAGE = Path("report", "index.html")

@@ -11,10 +11,10 @@ import onnxruntime
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
+from finn_steps.graph.runtime import small_session
 from finn_steps.shapes.tensors import Tensor
 
 OLDEST_IR_WITH_FUNCTIONS = 8
-ONLY_FATAL_LOGS = 4
 BAD_OPERANDS = (runtime_errors.Fail, runtime_errors.InvalidArgument, runtime_errors.RuntimeException)
 
 
@@ -65,13 +65,8 @@ def _model_of(node: NodeProto, operands: Sequence[Tensor], opsets: Mapping[str, 
 
 @functools.lru_cache(maxsize=256)
 def _session(model: bytes) -> onnxruntime.InferenceSession | None:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.enable_cpu_mem_arena = False
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = ONLY_FATAL_LOGS
     try:
-        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        return small_session(model, optimize=False)
     except Exception:  # onnxruntime's errors share no other base.
         return None
 

@@ -11,8 +11,16 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 from finn_steps.errors import FinnStepsError
 from finn_steps.graph.annotations import datatypes
 from finn_steps.graph.index import FreshNames, all_names
-from finn_steps.graph.nodes import STANDARD_DOMAINS, attributes, is_hardware, label, reads, subgraphs
-from finn_steps.graph.order import needed_nodes, sorted_nodes
+from finn_steps.graph.nodes import (
+    STANDARD_DOMAINS,
+    attributes,
+    captures,
+    is_hardware,
+    label,
+    reads,
+    subgraphs,
+)
+from finn_steps.graph.order import needed_tensors, sorted_nodes
 from finn_steps.legalize import SET_ASIDE
 from finn_steps.shapes import inline, rules
 from finn_steps.shapes.compute import NodeFails
@@ -60,7 +68,9 @@ class Walk:
             self.declared[info.name] = Tensor.of_type(info.name, info.type)
         self._enter_constants(graph, scope)
         # The problems of a node that no output needs are nobody's.
-        nodes = needed_nodes(sorted_nodes(graph, _known(graph.node, scope)), graph)
+        nodes = sorted_nodes(graph, _known(graph.node, scope))
+        needed = needed_tensors(nodes, graph)
+        nodes = [node for node in nodes if not needed.isdisjoint(node.output)]
         kept = [node for node in self._expanded(nodes, scope, 0) if self._visit(node, scope)]
         write_back(graph, kept, scope, self._fresh)
         return [scope[o.name] for o in graph.output]
@@ -111,7 +121,7 @@ class Walk:
     def _visit(self, node: NodeProto, scope: Scope) -> bool:
         """Enter the node's outputs in the scope, and say whether the node stays."""
         operands = [scope[name] if name else ABSENT for name in node.input]
-        operands += [scope[name] for name in reads(node)[sum(map(bool, node.input)) :]]
+        operands += [scope[name] for name in captures(node)]
         if node.op_type == "CastLike" and len(operands) == 2 and operands[0].value and operands[1].elem_type:
             node.op_type = "Cast"
             node.attribute.append(helper.make_attribute("to", operands.pop().elem_type))

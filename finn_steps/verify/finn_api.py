@@ -12,7 +12,7 @@ import numpy as np
 
 from finn_steps.errors import BuildError, FinnStepsError
 from finn_steps.graph.arrays import UNNAMED, write_arrays
-from finn_steps.graph.files import load_model, save_model
+from finn_steps.graph.files import PARENT_FILE, load_model, save_model
 from finn_steps.host import execution, reported_as_user_error
 from finn_steps.verify import findings
 from finn_steps.verify.agreement import Misfit, Target, Tolerance, residuals
@@ -66,13 +66,13 @@ def verify_step(
             )
         proto, parent = as_proto(model), None
         if need_parent:
-            checkpoints = folder / "intermediate_models"
-            if not (checkpoints / "dataflow_parent.onnx").exists():
+            checkpoints = folder / PARENT_FILE.parent
+            if not (folder / PARENT_FILE).exists():
                 raise FinnStepsError(
                     f"{checkpoints} has no dataflow_parent.onnx. Run step_create_dataflow_partition first, "
                     "with save_intermediate_models on."
                 )
-            parent = load_model(checkpoints / "dataflow_parent.onnx")
+            parent = load_model(folder / PARENT_FILE)
             save_model(proto, checkpoints / f"verify_{step_name}.onnx")
         stage = Stage.of(proto, parent, simulate=True)
         with execution.before_rtlsim(rtlsim_pre_hook):

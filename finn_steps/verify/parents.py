@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx import ModelProto, helper
 
 from finn_steps.graph.index import ports
-from finn_steps.graph.nodes import HARDWARE_DOMAIN, is_hardware
+from finn_steps.graph.nodes import HARDWARE_DOMAIN, PARTITION, is_hardware
 from finn_steps.graph.order import set_nodes
 
 
@@ -17,9 +17,7 @@ def parent_around(whole: ModelProto, partition: ModelProto) -> ModelProto | None
     inputs, outputs = (
         [port.name for port in side] for side in (ports(partition.graph), partition.graph.output)
     )
-    node = helper.make_node(
-        "StreamingDataflowPartition", inputs, outputs, "partition", domain=HARDWARE_DOMAIN
-    )
+    node = helper.make_node(PARTITION, inputs, outputs, "partition", domain=HARDWARE_DOMAIN)
     parent = ModelProto()
     parent.CopyFrom(whole)
     set_nodes(parent.graph, [*(each for each in whole.graph.node if not is_hardware(each)), node])

@@ -1,4 +1,4 @@
-"""Samples for a model's ports: read from files, and cut along a sample axis.
+"""Samples for a model's ports: given to their inputs, and cut along a sample axis.
 
 An array of a port's own shape is one sample. Otherwise its leading axis counts samples, and either
 replaces a leading 1 or stands in front. Inside this package it always stands in front ("stacked").
@@ -8,15 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, TensorProto, ValueInfoProto, helper
 
 from finn_steps.errors import FinnStepsError
-from finn_steps.graph.arrays import UNNAMED, Arrays, read_arrays
-from finn_steps.graph.index import ports
+from finn_steps.graph.arrays import UNNAMED, Arrays
+from finn_steps.graph.index import partial_shape, ports
 
 
 @dataclass(frozen=True)
@@ -27,12 +26,8 @@ class Port:
 
     @classmethod
     def of(cls, info: ValueInfoProto) -> Port:
-        tensor = info.type.tensor_type
-        dims = [
-            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor.shape.dim
-        ]
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type or TensorProto.FLOAT)
-        return cls(info.name, tuple(dims) if tensor.HasField("shape") else None, np.dtype(dtype))
+        dtype = helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type or TensorProto.FLOAT)
+        return cls(info.name, partial_shape(info.type), np.dtype(dtype))
 
     def takes(self, shape: Sequence[int]) -> bool:
         if self.shape is None:
@@ -45,11 +40,6 @@ class Port:
 
 def input_ports(graph: GraphProto) -> list[Port]:
     return [Port.of(info) for info in ports(graph)]
-
-
-def load_inputs(model: ModelProto, path: str | Path) -> Arrays:
-    """The stacked samples in an .npy or .npz file, by input name."""
-    return stack(input_ports(model.graph), read_arrays(path), source=str(path), open_batch=True)
 
 
 def assign(names: Sequence[str], arrays: Mapping[str, Any], source: str, role: str) -> Arrays:

@@ -14,7 +14,7 @@ from onnx import ModelProto
 
 from finn_steps import report
 from finn_steps.errors import BuildError, FinnStepsError
-from finn_steps.graph.files import load_model, save_model, write_text
+from finn_steps.graph.files import PARENT_FILE, load_model, save_model, write_text
 from finn_steps.graph.nodes import is_hardware
 from finn_steps.verify.agreement import Tolerance
 from finn_steps.verify.chain import Chain, Failure, Result
@@ -45,7 +45,7 @@ class Session:
         self.folder = Path(cfg.output_dir)
         self.report_path = self.folder / "report" / "verification.json"
         self.export_path = self.folder / "verification_output" / "verify_exported.onnx"
-        self.parent_path = self.folder / "intermediate_models" / "dataflow_parent.onnx"
+        self.parent_path = self.folder / PARENT_FILE
         self.records: list[dict[str, Any]] = []
         self.chain: Chain | None = None
         self.parent: ModelProto | None = None

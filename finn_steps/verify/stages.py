@@ -134,10 +134,7 @@ def carried_feed(feed: Arrays, source: Stage, target: Stage) -> Arrays | None:
     for name, port, old, new in zip(
         names, target.program.inputs, source.adaptation(names), target.adaptation(wanted)
     ):
-        array = feed[name]
-        if old != new:
-            array = old.to_original(array) if old else array
-            array = new.to_port(array) if new else array
+        array = feed[name] if old == new else _convert(feed[name], old=old, new=new)
         if not port.takes(array.shape[1:]) or array.dtype != port.dtype:
             return None
         carried[port.name] = array

@@ -8,7 +8,8 @@ from onnx import helper, parser
 from qonnx.core.modelwrapper import ModelWrapper
 
 from finn_steps import FinnStepsError, execute
-from finn_steps.verify import draw_inputs, load_inputs
+from finn_steps.graph.arrays import read_arrays
+from finn_steps.verify import draw_inputs
 from tests.verify.graphs import hardware, model_of, node, qonnx, samples, two_layers
 
 MIXED = """
@@ -86,7 +87,7 @@ def test_bad_inputs_are_errors(inputs, message):
 def test_a_file_that_is_no_array_is_named(tmp_path, content):
     (tmp_path / "x.npy").write_bytes(content)
     with pytest.raises(FinnStepsError, match=r"x\.npy holds no numeric arrays"):
-        load_inputs(two_layers(), tmp_path / "x.npy")
+        read_arrays(tmp_path / "x.npy")
 
 
 def test_drawn_ids_stay_in_their_table_and_masks_keep_a_token():

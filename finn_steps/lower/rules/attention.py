@@ -116,7 +116,7 @@ def softmax(site: Site) -> Description:
 
 def peak(site: Site) -> Description:
     """ReduceMax over the keys, which people subtract from the scores to keep the Softmax stable."""
-    value, axes = site.value(), site.constant(1, site.attributes.get("axes", [])).ravel().tolist()
+    value, axes = site.value(), site.axes()
     scores = value.signal
     if not isinstance(scores, Scores) or scores.softmax or not _are_keys(scores, value.index, axes):
         raise _no_maximum()

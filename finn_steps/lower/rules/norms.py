@@ -80,7 +80,7 @@ def row_mean(value: Value, factor: float, shape: tuple[int, ...]) -> Value:
 
 def row_length(site: Site) -> Description:
     """ReduceL2, with which `normalize` and `norm` spell an RMSNorm."""
-    value, axes = site.value(), site.constant(1, site.attributes.get("axes", [])).ravel().tolist()
+    value, axes = site.value(), site.axes()
     square = MeanSquare(value)
     if axes not in ([-1], [len(value.shape) - 1]) or not isinstance(value.function, Affine):
         raise square.misused()

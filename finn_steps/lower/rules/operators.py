@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper
 
+from finn_steps.graph.runtime import small_session
 from finn_steps.lower.site import Site
 
 Compute = Callable[..., np.ndarray]
@@ -102,7 +103,5 @@ def _session(op_type: str, attributes: tuple[tuple[str, Any], ...]) -> onnxrunti
         [helper.make_node(op_type, ["x"], ["y"], **dict(attributes))], op_type, [x], [y]
     )
     opsets = [helper.make_opsetid("", 20 if op_type == "Gelu" else 18)]
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
     model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return small_session(model.SerializeToString())

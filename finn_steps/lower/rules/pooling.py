@@ -29,7 +29,7 @@ def average(site: Site) -> Description:
 def reduce(site: Site) -> Description:
     value, rank = site.value(), len(site.operand(0).shape)
     every = range(2 if site.node.op_type.endswith("AveragePool") else 0, rank)
-    axes = [int(axis) % rank for axis in site.constant(1, site.attributes.get("axes", [])).ravel()]
+    axes = [int(axis) % rank for axis in site.axes()]
     if not axes and site.attributes.get("noop_with_empty_axes"):
         return value
     axes = sorted(axes or every)

@@ -17,6 +17,7 @@ from finn_steps.lower.thresholds import Quantizer, threshold
 from finn_steps.lower.values import Const, Description
 from finn_steps.lower.views import channels_on, place, trimmed
 
+# Not shared with the executor, which could not catch a wrong entry if it rounded by the same table.
 ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "ROUND": np.rint,
     "HALF_EVEN": np.rint,

@@ -14,7 +14,7 @@ from finn_steps.errors import FinnStepsError
 from finn_steps.graph.annotations import ORIGIN_PREFIX, datatypes, origin
 from finn_steps.graph.files import load_model
 from finn_steps.graph.index import FreshNames, GraphIndex, ports
-from finn_steps.graph.nodes import STANDARD_DOMAINS, is_hardware, reads, subgraphs
+from finn_steps.graph.nodes import STANDARD_DOMAINS, abstract_type, is_hardware, reads, subgraphs
 from finn_steps.graph.order import sorted_nodes
 from finn_steps.verify.executor import hardware, kernels, quantized, runtimes, standard
 from finn_steps.verify.executor.emitter import Emitter, NoRule, Shapes, require
@@ -160,7 +160,7 @@ class _Compiler:
         scores = self.program.scores
         if proto.op_type in RANKING and _ranks_last_axis(n):
             scores[n.outputs[RANKING[proto.op_type]]] = n.inputs[0]
-        elif hardware.abstract_type(proto.op_type) in KEEPS_INDICES and n.inputs[0] in scores:
+        elif abstract_type(proto.op_type) in KEEPS_INDICES and n.inputs[0] in scores:
             scores[n.outputs[0]] = scores[n.inputs[0]]
 
     def _apply_rule(self, n: Emitter, captured: dict[str, str]) -> str | list[str]:
@@ -174,7 +174,7 @@ class _Compiler:
             if not self.simulate:
                 _drop_attribute(proto, "exec_mode")
             if not self.simulate or n.attrs.get("exec_mode") not in SIMULATED:
-                rule = hardware.RULES.get(hardware.abstract_type(proto.op_type))
+                rule = hardware.RULES.get(abstract_type(proto.op_type))
         try:
             if rule:
                 return rule(n)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from qonnx.core.datatype import DataType
 
+from finn_steps.graph.nodes import abstract_type
 from finn_steps.verify.executor import kernels
 from finn_steps.verify.executor.emitter import Emitter, NoRule, Rule
 from finn_steps.verify.executor.quantized import agreements, bipolar, round_plain, shifted_sum, threshold
@@ -37,10 +38,6 @@ INPUT_TYPES = (
 )
 OUTPUT_TYPES = ("outputDataType", "OutputDataType", "EmbeddingType", "out_dtype", "OType")
 PASSING_TYPES = ("dataType", "DataType", "data_type", "dtype")
-
-
-def abstract_type(op_type: str) -> str:
-    return op_type.removesuffix("_hls").removesuffix("_rtl")
 
 
 def declare_inputs(n: Emitter) -> None:

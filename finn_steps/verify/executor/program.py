@@ -17,7 +17,7 @@ import numpy as np
 from onnx import NodeProto
 
 from finn_steps.errors import BuildError, FinnStepsError
-from finn_steps.graph.nodes import label
+from finn_steps.graph.nodes import PARTITION, label
 from finn_steps.verify.executor import kernels
 from finn_steps.verify.executor.limits import Limit, Span
 from finn_steps.verify.samples import Arrays, Port, sample_count, take
@@ -25,7 +25,7 @@ from finn_steps.verify.samples import Arrays, Port, sample_count, take
 CACHE_BYTES = 2**20  # the largest tensor of a chunk should stay in the processor's cache
 TRACE_BYTES = 2**26  # all tensors of a chunk
 PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm")
-PARTITIONS = ("StreamingDataflowPartition", "GenericPartition")
+PARTITIONS = (PARTITION, "GenericPartition")
 
 
 @dataclass(eq=False)

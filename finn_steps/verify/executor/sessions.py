@@ -7,13 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from onnx import NodeProto, ValueInfoProto, helper
 
 from finn_steps.graph.nodes import reads
+from finn_steps.graph.runtime import small_session
 
 IR_VERSION = 8  # every supported onnxruntime loads it
-QUIET = 4
 
 Signature = tuple[tuple[np.dtype, bool], ...]  # each input's element type, and whether it is a sequence
 
@@ -31,13 +30,7 @@ def session(
     )
     imports = [helper.make_opsetid(*opset) for opset in opsets]
     model = helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.enable_cpu_mem_arena = False
-    options.log_severity_level = QUIET
-    runtime = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    runtime = small_session(model.SerializeToString())
     return lambda *arguments: runtime.run(outputs, dict(zip(names, arguments)))
 
 
