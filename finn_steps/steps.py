@@ -17,6 +17,8 @@ from finn_steps.legalize import DEFAULT_OPSET, legalize_for_build
 from finn_steps.shapes import fix_shapes, shapes_for_build
 from finn_steps.shapes.samples import samples_by_input
 
+FINN_OPSET = DEFAULT_OPSET
+
 
 def _wrap(model: ModelProto) -> ModelWrapper:
     """For models that declare their constants' shapes: the wrapper's own check of that is quadratic."""
@@ -34,7 +36,7 @@ def _samples(model: ModelWrapper, cfg: Any) -> lower.Samples:
 
 
 @BuildStep
-def step_legalize_opset(model: ModelWrapper, cfg: Any, *, opset: int = DEFAULT_OPSET) -> ModelWrapper:
+def step_legalize_opset(model: ModelWrapper, cfg: Any, *, opset: int = FINN_OPSET) -> ModelWrapper:
     """Make the model valid at one opset."""
     return _wrap(legalize_for_build(model.model, cfg, opset))
 

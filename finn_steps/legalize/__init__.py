@@ -30,6 +30,7 @@ __all__ = [
     "legalize",
     "legalize_for_build",
     "legalize_with_changes",
+    "opset_faults",
     "repair",
 ]
 
@@ -80,6 +81,15 @@ def legalize_for_build(model: ModelProto, cfg: Any, opset: int) -> ModelProto:
             if changes:
                 save_model(parent, path)
     return result
+
+
+def opset_faults(model: ModelProto) -> list[Fault]:
+    """Every disagreement with the declared opset. Broken wiring is one fault, not an error."""
+    try:
+        check_structure(model)
+    except FinnStepsError as error:
+        return [Fault(None, str(error), repairable=False)]
+    return repair(model)[1]
 
 
 def repair(model: ModelProto) -> tuple[ModelProto, list[Fault]]:

@@ -7,7 +7,7 @@ import pytest
 from onnx import helper
 
 from finn_steps import legalize
-from finn_steps.legalize import legalize_with_changes, repair
+from finn_steps.legalize import legalize_with_changes, opset_faults
 
 # The newest opset that both the installed onnx and onnxruntime take.
 RUNTIME_OPSETS = {15: 19, 16: 19, 17: 20, 18: 21, 19: 21, 20: 21, 21: 22, 22: 22, 23: 23}
@@ -39,10 +39,6 @@ def run(model, feed):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]).run(None, feed)
-
-
-def opset_faults(model):
-    return repair(model)[1]
 
 
 def converted(model, opset):

@@ -7,7 +7,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from finn_steps import FinnStepsError, legalize
-from tests.legalize.models import NEWEST, assert_same, converted, opset_faults
+from finn_steps.legalize import opset_faults
+from tests.legalize.models import NEWEST, assert_same, converted
 from tests.legalize.test_conversion import CASES, case_model
 
 

@@ -4,7 +4,8 @@ import pytest
 from onnx import TensorProto, helper
 
 from finn_steps import FinnStepsError, legalize
-from tests.legalize.models import NEWEST, assert_same, converted, opset_faults, parse
+from finn_steps.legalize import opset_faults
+from tests.legalize.models import NEWEST, assert_same, converted, parse
 
 CONSTANTS = """int64[1] zero = {0}, int64[1] two = {2}, int64[1] last = {-1}, int64 scalar = {0},
     int32[1] narrow = {0}, int64[2] both = {0, 2}, int64[2] halves = {2, 2}, int64[2] uneven = {1, 3},
@@ -74,6 +75,11 @@ def test_refusals_name_the_node(node, reason):
 def test_one_run_lists_every_fault():
     model = model_of(13, "a = Squeeze<axes = [0]>(x) b = Relu<slope = 1>(a) y = my.Op(b)")
     assert [(f.node, f.repairable) for f in opset_faults(model)] == [("a", True), ("b", False), (None, True)]
+
+
+def test_broken_wiring_is_a_fault_and_raises_nothing():
+    (fault,) = opset_faults(model_of(13, "y = Relu(ghost)"))
+    assert "'ghost'" in fault.message and not fault.repairable
 
 
 def test_a_type_of_a_later_opset():
