@@ -105,8 +105,12 @@ class Memory(NamedTuple):
 
 
 def read_stages(tech: Technology, *memories: Memory) -> int:
-    """The LATENCY for memories that are read together. At 2, a register precedes the multiplexer."""
-    return 1 + any(memory.banks > (1 if pipelining.is_deep(tech) else 4) for memory in memories)
+    """The LATENCY for memories that are read together. At 2, each bank has its output register.
+
+    Without it, a block RAM leaves a fast clock no time for logic, nor for the way to a column of DSPs.
+    """
+    deep = pipelining.is_deep(tech)
+    return 1 + any(memory.style != "distributed" if deep else memory.banks > 4 for memory in memories)
 
 
 def rom(tech: Technology, width: int, depth: int, style: str = "auto") -> Memory:

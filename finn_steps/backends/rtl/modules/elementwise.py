@@ -39,7 +39,7 @@ def elementwise(
     cycles, latency, images, table = 1, 0, {}, Resources()
     lane = Resources(lut=1.6 * bits if op.kind == "Max" else max(a.bits, b.bits))
     # A multiplier registers its operands itself. An adder gets them from registers if the clock is fast.
-    stages = before_adder = int(op.kind != "Mul" and pipelining.is_deep(tech))
+    stages = int(op.kind != "Mul" and pipelining.is_deep(tech))
     if op.kind == "Mul":
         multiplier = Multiplier(signed_bits(a), signed_bits(b), bits + op.shift)
         multiplier = multiplier.built(tech, choices["multiplier"], folding.get("Cycles", 1))
@@ -50,8 +50,7 @@ def elementwise(
         parameters |= {"CONSTANT": 1, **constants.parameters}
         if op.kind != "Mul" and len(constants.words) == 1:  # a carry chain alone adds a constant
             lane = Resources(lut=bits * (op.kind == "Max"))
-        in_blocks = constants.memory.style != "distributed"
-        stages = max(stages + before_adder * in_blocks, constants.stages)
+        stages = max(stages, constants.stages)
         images, table = constants.images, constants.resources
     core = parts.pipe(lanes * sum(x.range.bits for x in inputs), stages) + Part(table + lane * lanes, latency)
     part = parts.with_outlet(tech, core, lanes * bits, cycles)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from finn_steps.backends.rtl import blocks, parts, pipelining
+from finn_steps.backends.rtl import blocks, parts
 from finn_steps.backends.rtl.constants import Constants
 from finn_steps.backends.rtl.module import Bits, Module, Needs, Port, in_blocks
 from finn_steps.backends.rtl.modules import Choices, Folding, divisor_foldings, implements
@@ -26,9 +26,7 @@ def _gathered(
 ) -> Module:
     (x,), (y,) = inputs, outputs
     width = lanes * x.range.bits
-    # Banks side by side are rotated after they are read.
-    rotates = ring.banks > 1 and ring.memory.style != "distributed" and pipelining.is_deep(tech)
-    stages = 2 if rotates else blocks.read_stages(tech, ring.memory)
+    stages = blocks.read_stages(tech, ring.memory)
     part = parts.with_outlet(tech, Part(ring.resources, stages, {"READ_STAGES": stages}), width)
     return Module(
         "fs_gather",
@@ -105,8 +103,7 @@ def _odd_transpose(tech: Technology, x: Stream, rows: int, columns: int, lanes: 
     even, odd = (rows, columns) if columns % lanes else (columns, rows)
     words, bits = rows * columns // lanes, x.range.bits
     memory, address_bits = blocks.ram(tech, bits, 2 * words, style), blocks.index_bits(2 * words)
-    from_blocks = memory.style != "distributed" and pipelining.is_deep(tech)
-    stages = 2 if from_blocks else blocks.read_stages(tech, memory)
+    stages = blocks.read_stages(tech, memory)
     bank = memory.resources + parts.shifter(bits, blocks.index_bits(lanes))
     bank += Resources(lut=address_bits, ff=2 * address_bits + bits)
     control = Resources(lut=8 + 6 * address_bits, ff=6 + 5 * address_bits) + blocks.counter(lanes)

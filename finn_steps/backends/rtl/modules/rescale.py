@@ -67,9 +67,7 @@ def rescale(
         kind, cycles, latency, lane = "shift", 1, 1, adder
     lane += Resources(lut=sum(clips) * level_bits / 4 + any(clips) * y.range.bits / 2)
     resources, deep = gain.resources + offset.resources, pipelining.is_deep(tech)
-    stages = max(gain.stages, offset.stages)
-    if kind == "shift" and deep:  # its adder has no registers before it
-        stages = max(stages, 1 + (offset.memory.style != "distributed"))
+    stages = max(gain.stages, offset.stages, int(kind == "shift" and deep))  # its adder has no registers
 
     parameters = {
         "LANES": lanes,
@@ -104,7 +102,7 @@ def rescale(
         images["CORRECTION_FILE"] = Image(*fields)
         resources += memory.resources + blocks.counter(words)
         lane += Resources(lut=count * (x.range.bits / 2 + amount_bits) + level_bits / 2)
-        stages = max(stages, blocks.read_stages(tech, memory), 1 + (deep and memory.style != "distributed"))
+        stages = max(stages, blocks.read_stages(tech, memory))
         latency += deep
     core = parts.pipe(lanes * x.range.bits, stages) + Part(resources + lane * lanes, latency)
     part = parts.with_outlet(tech, core, lanes * y.range.bits, cycles)
