@@ -19,7 +19,9 @@ from finn_steps.devices import Resources, Technology
 from finn_steps.graph.bounds import Bounds
 
 # In ns. An input may come from the LUT RAM of a FIFO.
-_REGISTER, _INPUT, _LUT, _CARRY_START, _CARRY_BIT, _DSP = 0.3, 0.9, 0.42, 0.85, 0.03, 2.9
+_REGISTER, _INPUT, _LUT, _CARRY_START, _CARRY_BIT = 0.3, 1.2, 0.42, 0.85, 0.03
+# Through a whole DSP; up to the register behind its multiplier; and from there to its output.
+_DSP, _DSP_MULTIPLIER, _DSP_OUTPUT = 3.65, 1.45, 1.7
 _TABLE_BITS = 6  # of a LUT's input
 _MOST_SHIFTED_TERMS = 3  # a constant factor with more takes a DSP, unless the product is narrow
 _NARROW_PRODUCT = 16  # bits
@@ -30,6 +32,10 @@ class Signal(NamedTuple):
     bounds: Bounds
     stage: int
     arrival: float  # ns after the clock edge
+    next_arrival: float = _REGISTER  # behind one register. That of a product ends up inside its DSP
+
+    def arrival_in(self, stage: int) -> float:
+        return (self.arrival, self.next_arrival, _REGISTER)[min(stage - self.stage, 2)]
 
 
 Value = Signal | int
@@ -75,6 +81,7 @@ class Datapath:
         self.tables: dict[tuple[int, int], str] = {}  # one bit of a table's entries, by its length and bits
         self.wires: list[Wire] = []
         self.registers: list[Wire] = []
+        self.read_in: dict[str, int] = {}  # the stage of each register that logic reads: the others only wait
         self.resources = Resources()
         self._known: dict[str, Signal] = {}
         self._delayed: dict[str, list[Signal]] = {}
@@ -82,7 +89,7 @@ class Datapath:
     def input(self, expression: str, bounds: Bounds) -> Value:
         """`expression` has `bounds.bits`, as an element of a stream does."""
         signed = f"$signed({expression})" if bounds.signed else expression
-        return self._wire(f"{bits_of(bounds)}'({signed})", bounds, 0, _INPUT, Resources())
+        return self._wire(f"{bits_of(bounds)}'({signed})", Signal("", bounds, 0, _INPUT), Resources())
 
     def aligned(self, values: Sequence[Value]) -> tuple[list[Value], int]:
         """The values in one stage, with time left for the multiplexer of a last register. Also that stage."""
@@ -145,14 +152,21 @@ class Datapath:
             if _signed_bits(cut) > port:
                 high = self.shifted(self.times(self.shifted(cut, 1 - port), other), port - 1)
                 return self.add(high, self.times(self.low_bits(cut, port - 1), other), within=bounds)
-        bits, in_dsp = bits_of(bounds), bits_of(bounds) >= LEAST_DSP_PRODUCT
-        return self._operation(
-            lambda x, y: f"{bits}'({_signed(x)} * {_signed(y)})",
-            (a, b),
-            bounds,
-            _DSP if in_dsp else _CARRY_START + 3 * _LUT,
-            Resources(dsp=1) if in_dsp else Resources(lut=1.3 * bits_of(a) * bits_of(b)),
-        )
+        return self._multiplied(a, b, bounds)
+
+    def _multiplied(self, a: Value, b: Value, bounds: Bounds) -> Value:
+        """By one multiplier. A DSP takes the next stage too, unless there is time to pass through it."""
+
+        def product(x: Value, y: Value) -> str:
+            return f"{bits_of(bounds)}'({_signed(x)} * {_signed(y)})"
+
+        if bits_of(bounds) < LEAST_DSP_PRODUCT:
+            luts = Resources(lut=1.3 * bits_of(a) * bits_of(b))
+            return self._operation(product, (a, b), bounds, _CARRY_START + 3 * _LUT, luts)
+        stage, arrival = self._place((a, b), _DSP_MULTIPLIER)
+        result = Signal("", bounds, stage, arrival - _DSP_MULTIPLIER + _DSP, _DSP_OUTPUT)
+        wire = self._wire(product(self._at(a, stage), self._at(b, stage)), result, Resources(dsp=1))
+        return self._at(wire, stage + (result.arrival > self._longest))
 
     def shifted(self, value: Value, left: int) -> Value:
         """A negative amount shifts to the right, and rounds down."""
@@ -236,7 +250,7 @@ class Datapath:
             lambda x: "{" + ", ".join(f"{name}[$unsigned({sized(x, address)})]" for name in names) + "}",
             (index,),
             bounds,
-            _LUT * (1.3 + beyond * 0.6),
+            _LUT * (1.3 + 2 * min(beyond, 1) + 0.6 * beyond),  # past one LUT, Yosys often takes three levels
             Resources(lut=len(set(names)) << beyond),
         )
 
@@ -273,22 +287,30 @@ class Datapath:
         if bounds.low == bounds.high:
             return bounds.low
         stage, arrival = self._place(operands, delay)
-        return self._wire(expression(*(self._at(x, stage) for x in operands)), bounds, stage, arrival, cost)
+        placed, result = [self._at(x, stage) for x in operands], Signal("", bounds, stage, arrival)
+        if not delay and isinstance(placed[0], Signal):  # mere wiring
+            result = result._replace(next_arrival=placed[0].next_arrival)
+        return self._wire(expression(*placed), result, cost)
 
     def _place(self, operands: Sequence[Value], delay: float) -> tuple[int, float]:
-        signals = (x for x in operands if isinstance(x, Signal))
-        stage, start = max(((x.stage, x.arrival) for x in signals), default=(0, _REGISTER))
-        if delay and start > _REGISTER and start + delay > self._longest:
-            return stage + 1, _REGISTER + delay
+        """The first stage in which an operation ends in time, or starts from registers; and when it ends."""
+        signals = [x for x in operands if isinstance(x, Signal)]
+        first = max((x.stage for x in signals), default=0)
+        for stage in range(first, first + 3):
+            start = max((x.arrival_in(stage) for x in signals), default=_REGISTER)
+            if not delay or start <= _REGISTER or start + delay <= self._longest:
+                break
         return stage, start + delay
 
-    def _wire(self, expression: str, bounds: Bounds, stage: int, arrival: float, cost: Resources) -> Value:
+    def _wire(self, expression: str, result: Signal, cost: Resources) -> Value:
+        """Gives `result` its name."""
+        bounds = result.bounds
         if bounds.low == bounds.high:
             return bounds.low
         if expression not in self._known:
             name = f"w{len(self.wires)}"
             self.wires.append(Wire(name, bits_of(bounds), bounds.signed, expression))
-            self._known[expression] = Signal(name, bounds, stage, arrival)
+            self._known[expression] = result._replace(name=name)
             self.resources += cost
         return self._known[expression]
 
@@ -299,10 +321,12 @@ class Datapath:
         while len(chain) <= stage - value.stage:
             name = f"{value.name}_{len(chain)}"
             self.registers.append(Wire(name, bits, value.bounds.signed, chain[-1].name))
-            # Three registers in a row and more become a shift register.
-            cells = {1: Resources(ff=1), 2: Resources(ff=1), 3: Resources(lut=1, ff=-2)}
-            self.resources += cells.get(len(chain), Resources()) * bits
-            chain.append(Signal(name, value.bounds, value.stage + len(chain), _REGISTER))
+            # Three waiting registers in a row and more become a shift register.
+            cells = Resources(ff=1) if len(chain) < 4 else Resources(lut=1, ff=-2) * (len(chain) == 4)
+            self.resources += cells * bits
+            chain.append(Signal(name, value.bounds, chain[-1].stage + 1, chain[-1].next_arrival))
+        if stage > value.stage:
+            self.read_in[chain[stage - value.stage].name] = stage
         return chain[stage - value.stage]
 
 
