@@ -108,6 +108,13 @@ class Technology(NamedTuple):
 
     family: Family
     clock_ns: float
+    narrow_dsps: bool = False  # whether both factors keep to the width of a DSP's narrow port
+
+    @property
+    def dsp(self) -> Dsp:
+        """As much of the family's as the circuit may use."""
+        whole = self.family.dsp
+        return whole._replace(wide_bits=whole.narrow_bits) if self.narrow_dsps else whole
 
 
 DEFAULT_TECHNOLOGY = Technology(SERIES_7, 10.0)  # where no build says which

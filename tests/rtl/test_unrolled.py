@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from finn_steps.backends.rtl.modules import module_of
+from finn_steps.backends.rtl.synthesis import synthesize
 from finn_steps.backends.rtl.unrolled import unrolled_cycles, unrolled_module
+from finn_steps.backends.rtl.writer import write
 from finn_steps.devices.families import SERIES_7, ULTRASCALE_PLUS, Technology
 from finn_steps.graph.bounds import Bounds
 from finn_steps.graph.stream import Stream
@@ -15,7 +17,7 @@ from finn_steps.ops.matmul import MatMul
 from finn_steps.ops.split import Split
 from tests.rtl import fixed_point_cases, operator_cases
 from tests.rtl.fixed_point_cases import causal, plain_attention
-from tests.rtl.harness import Case, run_cases
+from tests.rtl.harness import Case, run_cases, side_by_side
 
 SLOW, FAST = Technology(ULTRASCALE_PLUS, 20), Technology(SERIES_7, 4)
 COUNTS = {
@@ -66,6 +68,19 @@ def test_a_faster_clock_gets_more_stages():
     case = Case(*plain_attention(4, 1, 1, 4))
     latencies = [unrolled(case, Technology(SERIES_7, ns)).module.latency for ns in (25, 10, 5, 4)]
     assert latencies == sorted(set(latencies))
+
+
+def test_the_stages_keep_the_path_that_the_module_states(tmp_path):
+    """Yosys moves registers into DSPs and shift registers, whose outputs come late."""
+    pytest.importorskip("pyosys")
+    tech, weights = Technology(SERIES_7, 5), np.array([[[1365, -2731], [-1451, 1], [3413, 0], [2859, 0]]])
+    cases = {
+        "product": Case(MatMul(weights), [Stream.of((1, 2, 4), Bounds(-2048, 2047))]),
+        "attention": Case(*plain_attention(2, 1, 1, 1)),
+    }
+    design = side_by_side([unrolled(case, tech).stage(name) for name, case in cases.items()], tech)
+    write(design, tmp_path)
+    assert synthesize(design, tmp_path).total.longest_path_ns <= design.instances[0].module.path_ns == 3.5
 
 
 def test_weights_of_zero_and_powers_of_two_take_no_multiplier():

@@ -77,7 +77,7 @@ def _levels(inputs: int) -> int:
 
 class Datapath:
     def __init__(self, tech: Technology, longest_path_ns: float) -> None:
-        self._dsp, self._longest = tech.family.dsp, longest_path_ns
+        self._dsp, self._longest = tech.dsp, longest_path_ns
         self.tables: dict[tuple[int, int], str] = {}  # one bit of a table's entries, by its length and bits
         self.wires: list[Wire] = []
         self.registers: list[Wire] = []
@@ -199,13 +199,13 @@ class Datapath:
     def at_least(self, a: Value, b: Value) -> Value:
         """1 or 0."""
         gap = bounds_of(a).minus(bounds_of(b))
-        bits = max(_signed_bits(a), _signed_bits(b))
+        bits, varying = max(_signed_bits(a), _signed_bits(b)), isinstance(a, Signal) and isinstance(b, Signal)
         return self._operation(
             lambda x, y: f"{_signed(x, bits)} >= {_signed(y, bits)}",
             (a, b),
             Bounds(int(gap.low >= 0), int(gap.high >= 0)),
-            _CARRY_START + _CARRY_BIT * bits / 2,
-            Resources(lut=bits * (0.7 if isinstance(a, Signal) and isinstance(b, Signal) else 0.17)),
+            _CARRY_START + _CARRY_BIT * bits / 2 + _LUT * varying,
+            Resources(lut=bits * (0.7 if varying else 0.17)),
         )
 
     def either(self, condition: Value, yes: Value, no: Value, within: Bounds | None = None) -> Value:
@@ -246,11 +246,12 @@ class Datapath:
             return bounds.low
         names = [self.tables.setdefault((1 << address, c), f"T{len(self.tables)}") for c in columns]
         beyond = max(address - _TABLE_BITS, 0)
+        # Indexed, a table would become a memory, and synthesis would move its address register behind it.
         return self._operation(
-            lambda x: "{" + ", ".join(f"{name}[$unsigned({sized(x, address)})]" for name in names) + "}",
+            lambda x: "{" + ", ".join(f"1'({name} >> {sized(x, address)})" for name in names) + "}",
             (index,),
             bounds,
-            _LUT * (1.3 + 2 * min(beyond, 1) + 0.6 * beyond),  # past one LUT, Yosys often takes three levels
+            _LUT * (1.5 + beyond),
             Resources(lut=len(set(names)) << beyond),
         )
 
