@@ -18,7 +18,7 @@ LATER_NODES = ("StreamingFIFO", "StreamingDataWidthConverter", "IODMA", "TLastMa
 WRITTEN_ATTRIBUTES = (
     *("PE", "SIMD", "EmbFold", "SeqFold", "parallel_window", "mem_mode", "resType", "mac_resource"),
     *("ram_style", "ram_style_thresholds", "ram_style_mask", "depth_trigger_bram", "depth_trigger_uram"),
-    *("runtime_writeable_weights", "Heads", "Cycles", "multiplier", "Unrolled"),
+    *("runtime_writeable_weights", "Heads", "Cycles", "multiplier", "Unrolled", "narrow_dsps"),
 )
 
 Entries = dict[str, dict[str, Any]]  # as JSON gives them

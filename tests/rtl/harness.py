@@ -73,10 +73,11 @@ class Result:
 
 
 def at_both_depths(cases):
-    """Every other case of each kind is pipelined for a fast clock. FLIP_DEPTHS=1 swaps them."""
+    """Every other case is for a fast clock, half of those with narrow DSPs. FLIP_DEPTHS=1 to 3 rotates."""
     flip = int(os.environ.get("FLIP_DEPTHS", 0))
+    techs = {1: FAST, 3: FAST._replace(narrow_dsps=True)}
     return {
-        name: replace(case, tech=FAST) if (number + flip) % 2 else case
+        name: replace(case, tech=techs.get((number + flip) % 4, case.tech))
         for number, (name, case) in enumerate(cases.items())
     }
 

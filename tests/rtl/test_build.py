@@ -49,11 +49,11 @@ def checkpoint(build, step):
     return ModelWrapper(str(build.out / f"intermediate_models/{step}.onnx"))
 
 
-def config(tmp_path, board="Pynq-Z1", file=None, **fields):
+def config(tmp_path, board="Pynq-Z1", file=None, clock_ns=10, **fields):
     if file is not None:
         (tmp_path / "folding.json").write_text(json.dumps(file))
         fields["folding_config_file"] = tmp_path / "folding.json"
-    return builder.build_config(tmp_path, find_board(board), synth_clk_period_ns=10, **fields)
+    return builder.build_config(tmp_path, find_board(board), synth_clk_period_ns=clock_ns, **fields)
 
 
 def fold(build, tmp_path, board="Pynq-Z1", fit=None, file=None, **fields):
@@ -121,6 +121,23 @@ def test_the_written_folding_file_keeps_the_forms_that_suit_the_fastest_design(b
 def test_asking_for_dsps_rules_out_serial_multipliers(build, tmp_path):
     file = {"Defaults": {"multiplier": ["dsp", "all"]}, "FsNorm_rtl_0": {"PE": 1}}
     assert {each.get("Cycles", 1) for each in settings(fold(build, tmp_path, file=file)).values()} == {1}
+
+
+def test_a_fast_clock_gets_narrow_factors_only_from_dsps_that_are_to_spare(build, tmp_path):
+    def folded(fps=200_000, clock_ns=5, **options):
+        layers = layers_of(fold(build, tmp_path, clock_ns=clock_ns, target_fps=fps, **options))
+        narrow = {layer.tech.narrow_dsps for layer in layers if layer.module.resources.dsp}
+        return narrow, [layer.cycles for layer in layers], sum(x.module.resources.dsp for x in layers)
+
+    narrow, cycles, dsps = by_default = folded()
+    assert (
+        folded(None, file=json.loads((tmp_path / "report/auto_folding_config.json").read_text()))
+        == by_default
+    )
+    whole, same_cycles, fewer = folded(file={"Defaults": {"narrow_dsps": [0, "all"]}})
+    assert (narrow, whole) == ({True}, {False}) and cycles == same_cycles and fewer < dsps
+    for scarce in ({"clock_ns": 10}, {"fit": 1.5 * dsps / 220}, {"fps": 20_000_000, "board": "U250"}):
+        assert folded(**scarce)[0] == {False}, scarce
 
 
 def test_values_that_fit_only_one_by_one_are_told_a_combination(build, tmp_path):

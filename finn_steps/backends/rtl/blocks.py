@@ -248,6 +248,6 @@ class Multiplier:
         def cut(bits: int, step: int) -> list[tuple[int, int]]:
             return [(at, min(bits - at, step + 1)) for at in range(0, max(bits - 1, 1), step)]
 
-        steps = self.tech.family.dsp.wide_bits - 1, 17
+        steps = self.tech.dsp.wide_bits - 1, 17
         ways = (list(product(cut(self.a_bits, x), cut(self.b_bits, y))) for x, y in (steps, steps[::-1]))
         return [(x, y, min(x + y, self.p_bits - i - j)) for (i, x), (j, y) in min(ways, key=len)]

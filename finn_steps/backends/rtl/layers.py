@@ -28,6 +28,7 @@ from finn_steps.ops import operators
 from finn_steps.ops.base import Op
 
 UNROLLED = "Unrolled"  # in the folding of a layer that can be
+NARROW_DSPS = "narrow_dsps"
 
 
 def op_type(kind: str) -> str:
@@ -85,7 +86,8 @@ class RtlLayer:
         least = self.folding or self.foldings[0]
         folding = {key: int(settings.get(key, default)) for key, default in least.items()}
         choices = {key: str(settings.get(key, values[0])) for key, values in entry.choices.items()}
-        return replace(self, folding=folding, choices=choices)
+        tech = self.tech._replace(narrow_dsps=bool(settings.get(NARROW_DSPS)))
+        return replace(self, folding=folding, choices=choices, tech=tech)
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -122,7 +124,8 @@ def _side_by_side(folding: Folding) -> int:
 
 
 def technology_attributes(tech: Technology) -> Settings:
-    return {"family": tech.family.name, "clock_ps": round(tech.clock_ns * 1000)}
+    clock_ps = round(tech.clock_ns * 1000)
+    return {"family": tech.family.name, "clock_ps": clock_ps, NARROW_DSPS: int(tech.narrow_dsps)}
 
 
 def _technology(found: Settings) -> Technology:

@@ -16,7 +16,7 @@ from finn_steps.backends.definition import CONSTANT, DEFINITION
 from finn_steps.backends.rtl import finn_wrapper, writer
 from finn_steps.backends.rtl.assembly import PARTITION, WHOLE, design_in
 from finn_steps.backends.rtl.design import Design, Link
-from finn_steps.backends.rtl.layers import RtlLayer, op_types, technology_attributes
+from finn_steps.backends.rtl.layers import NARROW_DSPS, RtlLayer, op_types, technology_attributes
 from finn_steps.backends.rtl.modules import implementations
 from finn_steps.backends.stream_node import StreamNode
 from finn_steps.backends.vivado import block_design
@@ -140,6 +140,7 @@ class LayerNode(DesignNode):
                 key: ("s" if isinstance(default, str) else "i", False, default)
                 for key, default in technology_attributes(DEFAULT_TECHNOLOGY).items()
             },
+            NARROW_DSPS: ("i", False, 0, {0, 1}),
             **{a.name: ("t", True, None) for a in self.onnx_node.attribute if a.name.startswith(CONSTANT)},
             **{key: ("i", False, least) for key, least in self._default.folding.items()},
             **{key: ("s", False, values[0], set(values)) for key, values in choices.items()},

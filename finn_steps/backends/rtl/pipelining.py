@@ -40,7 +40,7 @@ def timing(family: Family, path_ns: float, *, measured: bool) -> dict[str, float
 
 def parameters(tech: Technology) -> dict[str, int]:
     """Of every module that multiplies."""
-    return {"DEEP": is_deep(tech), "DSP_BITS": tech.family.dsp.wide_bits}
+    return {"DEEP": is_deep(tech), "DSP_BITS": tech.dsp.wide_bits}
 
 
 def most_booth_rows(tech: Technology, factor_bits: int) -> int:

@@ -38,7 +38,7 @@ def ways_to_multiply(
 
     `choice` is the setting `multiplier`. Weights that are `constant` are stored ready to be packed.
     """
-    product, dsp, deep = x.times(weights), tech.family.dsp, pipelining.is_deep(tech)
+    product, dsp, deep = x.times(weights), tech.dsp, pipelining.is_deep(tech)
 
     def summed(pack: int, chain: int, field: int, bits: int, multipliers: Part) -> Products:
         sizes = {"PACK": pack, "CHAIN": chain, "FIELD_BITS": field, **pipelining.parameters(tech)}
