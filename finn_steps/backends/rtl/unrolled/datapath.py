@@ -246,9 +246,9 @@ class Datapath:
             return bounds.low
         names = [self.tables.setdefault((1 << address, c), f"T{len(self.tables)}") for c in columns]
         beyond = max(address - _TABLE_BITS, 0)
-        # Indexed, a table would become a memory, and synthesis would move its address register behind it.
+        # With a plain index, Yosys would make a memory of a table, and move its address register behind it.
         return self._operation(
-            lambda x: "{" + ", ".join(f"1'({name} >> {sized(x, address)})" for name in names) + "}",
+            lambda x: "{" + ", ".join(f"{name}[$unsigned({sized(x, address)})+:1]" for name in names) + "}",
             (index,),
             bounds,
             _LUT * (1.5 + beyond),
