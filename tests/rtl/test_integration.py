@@ -25,13 +25,11 @@ def folder(tmp_path_factory):
     return shutil.copytree(done.out / "accelerator", tmp_path_factory.mktemp("project") / "my [ip]")
 
 
-@pytest.fixture(scope="module")
-def four_state(folder, tmp_path_factory):
+def in_icarus(folder, place):
     """Runs the test bench in Icarus, which reads no SystemVerilog: so Yosys turns the design into Verilog."""
     pytest.importorskip("pyosys")
     if not shutil.which("iverilog"):
         pytest.skip("needs Icarus Verilog")
-    place = tmp_path_factory.mktemp("icarus")
     shutil.copytree(folder, place / "sources", ignore=shutil.ignore_patterns("*.hex"))
     shutil.copytree(folder, place / "memories")
     reading = 'read_slang -F sources/files.f --top left -G MEMORY_FOLDER="memories"'
@@ -39,6 +37,11 @@ def four_state(folder, tmp_path_factory):
     command = ["iverilog", "-g2001", "-DNETLIST", "-o", "bench", "left.v", folder / "testbench/left_tb.v"]
     subprocess.run(command, cwd=place, check=True)
     return lambda design: subprocess.check_output(["vvp", place / "bench"], cwd=design, text=True)
+
+
+@pytest.fixture(scope="module")
+def four_state(folder, tmp_path_factory):
+    return in_icarus(folder, tmp_path_factory.mktemp("icarus"))
 
 
 def test_every_file_that_differs_between_designs_has_the_name(folder):
@@ -50,6 +53,13 @@ def test_every_file_that_differs_between_designs_has_the_name(folder):
 
 def test_causal_attention_passes_its_test_bench_with_no_unknown_bit(folder, four_state):
     assert four_state(folder).split() == ["PASS"]
+
+
+def test_so_does_a_design_that_uses_dram(tmp_path):
+    done = agreement.build(export(SPEC), tmp_path, *OPTIONS, "--name", "left", "--weights", "dram")
+    design = done.out / "accelerator"
+    assert (design / "memory.bin").is_file()
+    assert in_icarus(design, tmp_path)(design).split() == ["PASS"]
 
 
 def test_the_test_bench_finds_a_wrong_word(folder, four_state, tmp_path):
