@@ -132,6 +132,10 @@ def test_wide_products_keep_the_path_of_a_fast_clock(tmp_path):
         style: Case(op, [stream(bits, 4, 2)], None, {"multiplier": style}, tech=FAST)
         for style, bits in (("dsp", 34), ("lut", 18))
     }
+    choices = {"multiplier": "lut", "ram_style": "block"}
+    cases["behind_a_block"] = Case(
+        MatMul(numbers(8, 1, 8, 8)), [stream(8, 4, 8)], {"PE": 1, "SIMD": 2}, choices, tech=FAST
+    )
     design = side_by_side([case.stage(style) for style, case in cases.items()], FAST)
     write(design, tmp_path)
     assert synthesize(design, tmp_path).total.longest_path_ns <= DEEP_PATH_NS

@@ -3,7 +3,7 @@
 // Each bank is a power of 2 deep: as many full ones as fit, then halves, quarters and so on for the rest. A
 // bank is cut into slices of SLICE bits, so that no array has 1,000,000 bits, which Vivado refuses.
 // Given a FILE "x.hex", it is read-only, and its arrays are filled from x_0000.hex and so on, bank by bank.
-// memories.py cuts the contents in the same way.
+// banks.py cuts the contents in the same way.
 //
 // `read_data` holds the word from LATENCY edges after one with `read`. At 2, each bank's word is registered
 // again before the multiplexer.

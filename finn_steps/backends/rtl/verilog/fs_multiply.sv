@@ -146,8 +146,8 @@ module fs_multiply #(
       logic [P_BITS-1:0] added;
       fs_add #(.BITS(P_BITS), .DEEP(DEEP)) add (.a(addend[lane*P_BITS+:P_BITS]), .b(P_BITS'(product)), .sum(added));
       always_ff @(posedge clk) begin
-        if (load) a_loaded <= a_signed;
-        state <= load || PASSES == 1 ? {A'(0), B_EVEN'(b_signed), 1'b0} : g_stage[0].next;
+        if (SERIAL && PASSES > 1) state <= g_stage[0].next;
+        if (in_valid || !(SERIAL || DEEP)) {a_loaded, state} <= {a_signed, A'(0), B_EVEN'(b_signed), 1'b0};
         p[lane*P_BITS+:P_BITS] <= added;
       end
     end
