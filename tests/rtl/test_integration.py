@@ -36,7 +36,7 @@ def in_icarus(folder, place):
     run_yosys(f"{reading}\nproc\nopt_clean\nwrite_verilog -noattr left.v\n", place)
     command = ["iverilog", "-g2001", "-DNETLIST", "-o", "bench", "left.v", folder / "testbench/left_tb.v"]
     subprocess.run(command, cwd=place, check=True)
-    return lambda design: subprocess.check_output(["vvp", place / "bench"], cwd=design, text=True)
+    return lambda design: subprocess.run(["vvp", place / "bench"], cwd=design, text=True, capture_output=True)
 
 
 @pytest.fixture(scope="module")
@@ -52,21 +52,27 @@ def test_every_file_that_differs_between_designs_has_the_name(folder):
 
 
 def test_causal_attention_passes_its_test_bench_with_no_unknown_bit(folder, four_state):
-    assert four_state(folder).split() == ["PASS"]
+    assert four_state(folder).stdout.split() == ["PASS"]
 
 
 def test_so_does_a_design_that_uses_dram(tmp_path):
     done = agreement.build(export(SPEC), tmp_path, *OPTIONS, "--name", "left", "--weights", "dram")
     design = done.out / "accelerator"
     assert (design / "memory.bin").is_file()
-    assert in_icarus(design, tmp_path)(design).split() == ["PASS"]
+    assert in_icarus(design, tmp_path)(design).stdout.split() == ["PASS"]
 
 
 def test_the_test_bench_finds_a_wrong_word(folder, four_state, tmp_path):
     vectors = shutil.copytree(folder / "testbench", tmp_path / "testbench") / "left_m_axis_0.hex"
     *words, last = vectors.read_text().split()
     vectors.write_text("\n".join([*words, f"{int(last, 16) ^ 1:x}"]))
-    assert "FAIL: 1 wrong words" in four_state(tmp_path)
+    done = four_state(tmp_path)
+    assert "FAIL: 1 wrong words" in done.stdout and done.returncode
+
+
+def test_the_test_bench_fails_without_its_vectors(four_state, tmp_path):
+    done = four_state(tmp_path)
+    assert "FAIL: a file is missing" in done.stdout and "PASS" not in done.stdout and done.returncode
 
 
 def test_the_clock_is_constrained_and_judged(folder):
@@ -101,7 +107,8 @@ def test_no_ip_is_made_without_one_of_its_memories(folder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["", "my design", "2nd", "../up", "a__b", "module", "fs_fifo", "é", "x" * 99]
+    "name",
+    ["", "my design", "2nd", "../up", "a__b", "module", "fs_fifo", "ap_clk", "s_axis_0_tdata", "é", "x" * 99],
 )
 def test_a_name_that_verilog_cannot_take_is_refused(name):
     with pytest.raises(FinnStepsError, match="--name"):

@@ -12,7 +12,7 @@ from finn_steps.graph.annotations import metadata, set_metadata
 DEFAULT_NAME = "accelerator"
 _KEY = "finn_steps.rtl.name"
 _LONGEST = 48  # so that the names of the memory files stay within what simulators take
-# SystemVerilog's keywords, its package std, and the top of the Verilator test bench.
+# SystemVerilog's keywords, its package std, and the tops of a Verilator build.
 _RESERVED = """
 accept_on alias always always_comb always_ff always_latch and assert assign assume automatic before begin
 bind bins binsof bit break buf bufif0 bufif1 byte case casex casez cell chandle checker class clocking cmos
@@ -32,8 +32,9 @@ showcancelled signed small soft solve specify specparam static string strong str
 supply0 supply1 sync_accept_on sync_reject_on table tagged task this throughout time timeprecision timeunit
 tran tranif0 tranif1 tri tri0 tri1 triand trior trireg type typedef union unique unique0 unsigned until
 until_with untyped use uwire var vectored virtual void wait wait_order wand weak weak0 weak1 while wildcard
-wire with within wor xnor xor std bench
+wire with within wor xnor xor std bench TOP
 """
+_PORTS = r"ap_(clk|rst_n)|memory_(base|error)|MEMORY_FOLDER|[sm]_axis?_\d+_\w+"
 
 
 def checked_name(name: str) -> str:
@@ -46,9 +47,9 @@ def checked_name(name: str) -> str:
             f"{name!r} cannot name a Verilog module. Give --name, or name=, up to {_LONGEST} letters, "
             "digits and single underscores, with a letter first and no underscore last."
         )
-    if name in _RESERVED.split() or name.lower().startswith("fs_"):
+    if name in _RESERVED.split() or name.lower().startswith("fs_") or re.fullmatch(_PORTS, name):
         raise FinnStepsError(
-            f"The name {name!r} is taken, by SystemVerilog or by the library's modules fs_*. "
+            f"The name {name!r} is taken, by SystemVerilog, a port or the library's modules fs_*. "
             "Give --name, or name=, another."
         )
     return name
