@@ -143,6 +143,8 @@ def _too_slow(build: Build) -> list[Action]:
         longest = sorted(build.latency_by_layer, key=lambda part: -part.cycles)[:NAMED_LAYERS]
         if layers := tuple(part.layer for part in longest if part.layer):
             actions.append(Action("The layers that add most to the latency are", layers))
+        if build.memory:
+            actions.append(Action("If the weights fit on the chip, `--weights on-chip` answers far sooner."))
         actions.append(
             Action(f"Ask for what it reaches: `--target-latency-us {math.ceil(latency * 1e8) / 100}`.")
         )

@@ -160,10 +160,15 @@ def fast_enough(build: Build) -> Answer:
 
 
 def is_too_slow(build: Build) -> bool:
+    return _misses_target(build) and not build.refused_by_fit
+
+
+def _misses_target(build: Build, speed: float = 1) -> bool:
+    """At so many times the build's clock."""
     fps, latency = build.per_second("cycles_per_frame"), build.latency_seconds
     target, most_us = build.folding.get("target_fps"), build.folding.get("target_latency_us")
-    misses = (fps and target and fps < target) or (latency and most_us and round(latency * 1e6, 9) > most_us)
-    return bool(misses) and not build.refused_by_fit
+    too_late = latency and most_us and round(latency * 1e6 / speed, 9) > most_us
+    return bool(too_late or (fps and target and fps * speed < target))
 
 
 def is_clock_doubtful(build: Build) -> bool:
@@ -183,7 +188,9 @@ def _clock(build: Build) -> str:
         return f"{found}, so {clock} is unlikely." if doubtful else f"{found}."
     if not doubtful:
         return f"{found}, so {clock} is likely."
-    rate = (build.per_second("cycles_per_frame") or 0) * likely * 1e6 / (build.clock_hz or 1)
-    return (
-        f"{found}, so {clock} is unlikely. {likely} MHz is likely, which gives {frame_rate(rate)} frames/s."
-    )
+    speed = likely * 1e6 / (build.clock_hz or 1)
+    gives = f"{frame_rate((build.per_second('cycles_per_frame') or 0) * speed)} frames/s"
+    if build.folding.get("target_latency_us") and build.latency_seconds:
+        gives += f" and {duration(build.latency_seconds / speed)} for a frame"
+    missed = ", and misses the target" * _misses_target(build, speed)
+    return f"{found}, so {clock} is unlikely. {likely} MHz is likely, which gives {gives}{missed}."

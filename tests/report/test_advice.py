@@ -76,6 +76,21 @@ def test_a_clock_that_the_paths_make_unlikely_is_not_green(tmp_path, model, cloc
     assert ("184 MHz is likely, which gives 460,000 frames/s" in verdict.reason) == (state == "doubt")
 
 
+@pytest.mark.parametrize(("target", "misses"), [(5, True), (6, False)])
+def test_a_latency_is_judged_at_the_likely_clock_too(tmp_path, model, target, misses):
+    with_costs(tmp_path, model, LUT=1)
+    amend(tmp_path, "folding", target_latency_us=target, clock_ns=4)
+    (tmp_path / "accelerator").mkdir()
+    timing = {"longest_path_ns": 3.5, "measured": False, "likely_clock_mhz": 200}
+    (tmp_path / "accelerator/ports.json").write_text(json.dumps({"timing": timing}))
+    reason = fast_enough(Build(tmp_path, model)).reason
+    assert (
+        "takes 4.8 µs" in reason
+        and "6 µs for a frame" in reason
+        and ("misses the target" in reason) == misses
+    )
+
+
 def test_a_clock_that_nothing_checked_is_called_so(tmp_path, model):
     for clock_ns, state in ((10, "good"), (2, "doubt")):
         amend(tmp_path, "folding", target_fps=1000, clock_ns=clock_ns)

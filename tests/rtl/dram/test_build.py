@@ -76,7 +76,9 @@ def test_a_latency_target_gets_no_weights_that_must_be_loaded_first(tmp_path):
     sizes = {"tokens": 1, "inputs": 1024, "outputs": 1024}
     options = "--weights", "dram", "--clock-mhz", 250
     assert settings(build(tmp_path, *options, "--fit", **sizes))["Resident"] == 1
-    assert settings(build(tmp_path, *options, "--target-latency-us", 1, **sizes))["Resident"] == 0
+    done = build(tmp_path, *options, "--target-latency-us", 1, **sizes)
+    assert settings(done)["Resident"] == 0 and "--weights on-chip" in done.errors
+    assert next(iter(done.report("costs")["latency_by_layer"])) == "start-up after the reset"
 
 
 def test_settings_that_pass_a_limit_are_left_out_of_the_search(tmp_path, monkeypatch):

@@ -171,7 +171,8 @@ def costs_of(engine: Engine) -> Costs:
 
 
 def latency_of(engine: Engine) -> Latency:
-    ends, end = [], engine.timing.latency_cycles - sum(engine.timing.by_layer.values())
+    end = engine.timing.latency_cycles - sum(engine.timing.by_layer.values())
+    ends = [("start-up after the reset", end)]
     for name, cycles in engine.timing.by_layer.items():
         ends.append((name, end := end + cycles))
     return Latency.along(ends)
