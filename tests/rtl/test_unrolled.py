@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from finn_steps.backends.rtl.candidates import Candidates
+from finn_steps.backends.rtl.layers import RtlLayer
 from finn_steps.backends.rtl.modules import module_of
 from finn_steps.backends.rtl.synthesis import synthesize
 from finn_steps.backends.rtl.unrolled import unrolled_cycles, unrolled_module
@@ -15,6 +17,7 @@ from finn_steps.graph.bounds import Bounds
 from finn_steps.graph.stream import Stream
 from finn_steps.ops.matmul import MatMul
 from finn_steps.ops.split import Split
+from finn_steps.ops.threshold import Threshold
 from tests.rtl import fixed_point_cases, operator_cases
 from tests.rtl.fixed_point_cases import causal, plain_attention
 from tests.rtl.harness import Case, run_cases, side_by_side
@@ -46,6 +49,10 @@ DRAWN = {
         for seed in range(FIRST_SEED, FIRST_SEED + count)
     },
     **{f"attention-{n}": fixed_point_cases.random_case("attention", FIRST_SEED + n) for n in range(4)},
+    "many steps in several lanes": Case(
+        Threshold(np.arange(-127, 128)[None] * 163 + 40, -128),
+        [Stream.of((1, 7, 5), Bounds(-40_000, 40_000))],
+    ),
     "padded": masked((1, 3)),
     "masks by head and query": masked((3, 6)),
     "a mask that clips": masked((1, 3), score_steps=np.arange(-60, 61, 20)[None], bits_clip=True),
@@ -92,9 +99,19 @@ def test_weights_of_zero_and_powers_of_two_take_no_multiplier():
     assert sparse.dsp == dense.dsp == 0 and sparse.lut < dense.lut / 4
 
 
-def test_unequal_parts_of_an_odd_width_leave_a_row_in_a_cycle():
-    module = unrolled(Case(Split((5, 7, 1)), [Stream.of((1, 8, 13), Bounds(-8, 7))]), FAST).module
-    assert (module.cycles, module.latency, [port.lanes for port in module.outputs]) == (8, 0, [5, 7, 1])
+@pytest.mark.parametrize("widths", [(5, 7, 1), (2304, 1)])
+def test_unequal_parts_of_an_odd_width_leave_a_row_in_a_cycle(widths):
+    case = Case(Split(widths), [Stream.of((1, 8, sum(widths)), Bounds(-8, 7))])
+    module = unrolled(case, FAST).module
+    assert unrolled_cycles(case.op, case.inputs) == module.cycles == 8 and not module.latency
+    assert tuple(port.lanes for port in module.outputs) == widths
+
+
+def test_a_split_that_is_too_wide_for_that_says_so():
+    op, inputs = Split((9000, 1)), (Stream.of((1, 8, 9001), Bounds(-8, 7)),)
+    assert (
+        "share no larger factor" in Candidates(RtlLayer("", op, inputs, tuple(op.outputs(inputs))), {}).limit
+    )
 
 
 def test_causal_attention_stays_folded_so_that_it_answers_token_by_token():

@@ -10,12 +10,15 @@ from functools import cache
 from finn_steps.backends.rtl.blocks import MOST_LANES
 from finn_steps.backends.rtl.layers import UNROLLED, RtlLayer
 from finn_steps.backends.rtl.modules import implementations
+from finn_steps.backends.rtl.unrolled import unrolled_cycles
 from finn_steps.devices.resources import Resources
 from finn_steps.errors import FinnStepsError
 from finn_steps.fold import balance
-from finn_steps.fold.settings import Settings, allowed
+from finn_steps.fold.settings import Settings, allowed, describe
 from finn_steps.ops.attention import Attention
+from finn_steps.ops.concat import Concat
 from finn_steps.ops.reorder import Reorder
+from finn_steps.ops.split import Split
 
 MOST_SURPLUS = 4  # a folding may be this much faster than needed, to suit its neighbours or the RAM shapes
 
@@ -41,7 +44,7 @@ class Candidates:
         # These have constants too, but put only their buffers in URAM.
         self._uram_tables = layer.tech.family.preloads_uram or isinstance(layer.op, Attention | Reorder)
         self._variants = cache(self._built_in_every_way)
-        self.has_more_channels = max(layer.op.axes(layer.inputs).values()) > MOST_LANES
+        self.limit = f"the folding file sets {describe(self.pinned)}" if self.pinned else _limit(layer)
         self.least_parallel = self._folded[0].cycles
         self.fastest = min(each.cycles for each in self._folded)
 
@@ -64,6 +67,15 @@ class Candidates:
                 "only a Versal can preload URAM. Give it block, distributed or auto."
             )
         return list(distinct.values())
+
+
+def _limit(layer: RtlLayer) -> str:
+    """Why it cannot be faster than its fastest folding."""
+    if max(layer.op.axes(layer.inputs).values()) > MOST_LANES:
+        return f"no module has more than {MOST_LANES:,} lanes"
+    if isinstance(layer.op, Split | Concat) and not unrolled_cycles(layer.op, layer.inputs):
+        return "its rows are too long to move at once, and its parts' widths share no larger factor"
+    return "it is fully parallel"
 
 
 def cheapest(

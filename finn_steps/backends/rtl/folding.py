@@ -8,7 +8,6 @@ from functools import cache
 
 from finn_steps.backends.rtl import pipelining
 from finn_steps.backends.rtl.assembly import design_of
-from finn_steps.backends.rtl.blocks import MOST_LANES
 from finn_steps.backends.rtl.candidates import MOST_SURPLUS, Candidates, cheapest
 from finn_steps.backends.rtl.estimates import costs_of, latency_of
 from finn_steps.backends.rtl.layers import NARROW_DSPS, RtlLayer, layers_of, technology_attributes
@@ -17,7 +16,6 @@ from finn_steps.backends.rtl.variants import VariantGoal
 from finn_steps.devices import Resources
 from finn_steps.fold.costs import Costs, Latency
 from finn_steps.fold.folding_file import QUANTIZERS, Entries, entries_of
-from finn_steps.fold.settings import describe
 from finn_steps.fold.space import Choice, DesignSpace, Plan, Problem
 from finn_steps.host.boards import technology_of
 from finn_steps.host.codegen import operator
@@ -68,7 +66,7 @@ class RtlSpace(DesignSpace):
             x.name: Choice(
                 {**x.settings, NARROW_DSPS: int(x.tech.narrow_dsps)},
                 x.module.cycles,
-                _limit(each) if each.fastest > most else None,
+                each.limit if each.fastest > most else None,
             )
             for x, each in zip(layers, self._candidates)
         }
@@ -108,14 +106,3 @@ class RtlSpace(DesignSpace):
 
 def _total(layers: list[RtlLayer]) -> Resources:
     return sum((layer.module.resources for layer in layers), Resources())
-
-
-def _limit(candidates: Candidates) -> str:
-    pinned = candidates.pinned
-    if pinned:
-        return f"the folding file sets {describe(pinned)}"
-    return (
-        f"no module has more than {MOST_LANES:,} lanes"
-        if candidates.has_more_channels
-        else "it is fully parallel"
-    )

@@ -22,6 +22,7 @@ from finn_steps.graph.bounds import Bounds
 _REGISTER, _INPUT, _LUT, _CARRY_START, _CARRY_BIT = 0.3, 1.2, 0.42, 0.85, 0.03
 # Through a whole DSP; up to the register behind its multiplier; and from there to its output.
 _DSP, _DSP_MULTIPLIER, _DSP_OUTPUT = 3.65, 1.45, 1.7
+_SHIFT_REGISTER = 3  # so many registers in a row become one, if they have the same enable
 _TABLE_BITS = 6  # of a LUT's input
 _MOST_SHIFTED_TERMS = 3  # a constant factor with more takes a DSP, unless the product is narrow
 _NARROW_PRODUCT = 16  # bits
@@ -62,6 +63,10 @@ def sized(value: Value, bits: int) -> str:
     return f"{bits}'({value.name})" if isinstance(value, Signal) else f"{bits}'h{value % (1 << bits):x}"
 
 
+def _joined(parts: Iterable[str]) -> str:
+    return "{" + ", ".join(parts) + "}"
+
+
 def _signed(value: Value, bits: int | None = None) -> str:
     return f"$signed({sized(value, bits or _signed_bits(value))})"
 
@@ -81,7 +86,7 @@ class Datapath:
         self.tables: dict[tuple[int, int], str] = {}  # one bit of a table's entries, by its length and bits
         self.wires: list[Wire] = []
         self.registers: list[Wire] = []
-        self.read_in: dict[str, int] = {}  # the stage of each register that logic reads: the others only wait
+        self.own_enable: dict[str, int] = {}  # the registers that must end no shift register, and their stage
         self.resources = Resources()
         self._known: dict[str, Signal] = {}
         self._delayed: dict[str, list[Signal]] = {}
@@ -248,7 +253,7 @@ class Datapath:
         beyond = max(address - _TABLE_BITS, 0)
         # With a plain index, Yosys would make a memory of a table, and move its address register behind it.
         return self._operation(
-            lambda x: "{" + ", ".join(f"{name}[$unsigned({sized(x, address)})+:1]" for name in names) + "}",
+            lambda x: _joined(f"{name}[$unsigned({sized(x, address)})+:1]" for name in names),
             (index,),
             bounds,
             _LUT * (1.5 + beyond),
@@ -270,8 +275,10 @@ class Datapath:
 
         def flipped(*reached: Value) -> str:
             """Each step that is reached flips the bits in which its two levels differ."""
-            terms = (f"({{{bits}{{{sized(r, 1)}}}}} & {sized(s[1], bits)})" for r, s in zip(reached, steps))
-            return " ^ ".join([sized(levels[0], bits), *terms])
+            terms = [(1, levels[0]), *((r, change) for r, (_, change) in zip(reached, steps))]
+            # One reduction for each bit: Verilator 5.006 miscompiles a long chain of whole words.
+            columns = ([sized(r, 1) for r, change in terms if change >> n & 1] for n in reversed(range(bits)))
+            return _joined(f"^{_joined(column or [sized(0, 1)])}" for column in columns)
 
         flips = sum((change % (1 << bits)).bit_count() for _, change in steps)
         reached = [self.at_least(x, edge) for edge, _ in steps]
@@ -322,12 +329,13 @@ class Datapath:
         while len(chain) <= stage - value.stage:
             name = f"{value.name}_{len(chain)}"
             self.registers.append(Wire(name, bits, value.bounds.signed, chain[-1].name))
-            # Three waiting registers in a row and more become a shift register.
-            cells = Resources(ff=1) if len(chain) < 4 else Resources(lut=1, ff=-2) * (len(chain) == 4)
+            waiting = len(chain) - 1
+            shifted = Resources(lut=1, ff=1 - _SHIFT_REGISTER) * (waiting == _SHIFT_REGISTER)
+            cells = Resources(ff=1) if waiting < _SHIFT_REGISTER else shifted
             self.resources += cells * bits
             chain.append(Signal(name, value.bounds, chain[-1].stage + 1, chain[-1].next_arrival))
-        if stage > value.stage:
-            self.read_in[chain[stage - value.stage].name] = stage
+        if stage > value.stage and stage >= _SHIFT_REGISTER:
+            self.own_enable[chain[stage - value.stage].name] = stage
         return chain[stage - value.stage]
 
 

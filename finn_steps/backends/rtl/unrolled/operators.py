@@ -138,4 +138,4 @@ def _rewired(op: Op, inputs: Streams, rows: int) -> Unrolling:
             numbered.append(np.tile(start + np.arange(word.size), rows).reshape(1, *x.shape))
         return [[values[n] for n in y.reshape(rows, -1)[0]] for y in op.compute(numbered)]
 
-    return Unrolling(rows, 4 * max(x.elements for x in (*inputs, *op.outputs(inputs))) // rows, build)
+    return Unrolling(rows, max(x.elements for x in (*inputs, *op.outputs(inputs))) // rows, build)
