@@ -13,11 +13,12 @@ from tests.models import agreement, export
 
 EIGHT_BITS = replace(models.MEDIUM, layers=1, tokens=16, bits=8, weight_bits=8, activation="gelu")
 COMPARED = {"small": (models.SMALL, (50_000, 400_000)), "8 bits": (EIGHT_BITS, (5_000, 20_000))}
+GOALS = ("", "--clock-mhz 200 --fps 200000", "--board ZCU104 --clock-mhz 200 --target-latency-us 4")
 RESOURCES = ("LUT", "BRAM_18K", "DSP")
 
 
 def sweep(settings: Settings) -> Iterator[Row]:
-    return builds.sweep(settings, "rtl")
+    return builds.sweep(settings, "rtl", GOALS)
 
 
 def to_simulation(settings: Settings) -> Iterator[Row]:

@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -134,11 +134,13 @@ def full_size(settings: Settings) -> Iterator[Row]:
     yield Row("– peak memory", f"{peak / 1e9:.2f} GB", goal="≤ 4 GB", met=peak <= 4e9 and not fault)
 
 
-def sweep(settings: Settings, backend: str = "finn") -> Iterator[Row]:
+def sweep(settings: Settings, backend: str = "finn", goals: Sequence[str] = ("",)) -> Iterator[Row]:
+    """The seeds take the options of `goals` in turn."""
     agreeing = with_ties = 0
     for seed in settings.seeds:
         spec = random_spec(seed, backend)
-        build = agreement.build(export(spec), settings.scratch / str(seed), "--backend", backend)
+        options = "--backend", backend, *goals[seed % len(goals)].split()
+        build = agreement.build(export(spec), settings.scratch / str(seed), *options)
         fault = build.fault(spec.layers * spec.heads)
         if backend == "rtl" and not fault:
             fault = " ".join(build.report("simulation")["not_run"])
