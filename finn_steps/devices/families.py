@@ -108,13 +108,12 @@ class Technology(NamedTuple):
 
     family: Family
     clock_ns: float
-    narrow_dsps: bool = False  # whether both factors keep to the width of a DSP's narrow port
+    narrow_dsps: bool = False  # whether both factors keep to 18 bits
 
     @property
     def dsp(self) -> Dsp:
         """As much of the family's as the circuit may use."""
-        whole = self.family.dsp
-        return whole._replace(wide_bits=whole.narrow_bits) if self.narrow_dsps else whole
+        return self.family.dsp._replace(wide_bits=18, narrow_bits=18) if self.narrow_dsps else self.family.dsp
 
 
 DEFAULT_TECHNOLOGY = Technology(SERIES_7, 10.0)  # where no build says which

@@ -141,6 +141,18 @@ def test_wide_products_keep_the_path_of_a_fast_clock(tmp_path):
     assert synthesize(design, tmp_path).total.longest_path_ns <= DEEP_PATH_NS
 
 
+def test_a_product_that_fits_its_own_familys_dsp_is_timed_as_one(tmp_path):
+    pytest.importorskip("pyosys")
+    tech, op = FAST._replace(family=ULTRASCALE_PLUS), MatMul(numbers(8, 1, 8, 4))
+    stages = [
+        Case(op, [stream(8, 4, 8)], {"PE": 2, "SIMD": 4}, {"multiplier": "dsp"}, tech=tech).stage("packed"),
+        Case(op, [stream(27, 4, 8)], None, {"multiplier": "dsp"}, tech=tech).stage("wide"),
+    ]
+    write(design := side_by_side(stages, tech), tmp_path)
+    mapped = synthesize(design, tmp_path).total
+    assert mapped.resources.dsp == 4 + 1 and mapped.longest_path_ns <= DEEP_PATH_NS
+
+
 def test_yosys_agrees_with_the_estimates(tmp_path):
     pytest.importorskip("pyosys")
     cases = [

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from finn_steps.backends.rtl.design import Design
 from finn_steps.backends.rtl.names import DEFAULT_NAME
+from finn_steps.backends.rtl.text import render
 from finn_steps.deploy.packaging import ACCELERATOR
 from finn_steps.deploy.runtime.bench import FILE_LIST
 from finn_steps.devices.families import SERIES_7, Family
@@ -30,7 +31,9 @@ GET_YOSYS = 'pip install "pyosys>=0.70"'
 _MAP = """
 read_slang -F files.f --best-effort-hierarchy --top {top}
 setattr -set keep_hierarchy 1 {top}/c:*
-synth_xilinx {options} -flatten -noiopad -noclkbuf -top {top}
+synth_xilinx {options} -flatten -noiopad -noclkbuf -top {top} -run :map_dsp
+{before_dsps}
+synth_xilinx {options} -flatten -noiopad -noclkbuf -top {top} -run map_dsp:
 tee -q -o cells.json stat -json
 """
 _TIME = """
@@ -110,7 +113,8 @@ def map_instances(folder: Path, top: str, family: Family, labels: Mapping[str, s
         if family is not TIMED_FAMILY:
             for source in place.glob("*.sv"):  # Yosys stops at a memory that asks for what the family lacks
                 source.write_bytes(source.read_bytes().replace(b'("ultra")', b'("block")'))
-            _mapped(place, top, TIMED_FAMILY)
+            (place / "one_dsp.v").write_text(render("one_dsp.v.j2", own=family.dsp, timed=TIMED_FAMILY.dsp))
+            _mapped(place, top, TIMED_FAMILY, before_dsps="techmap -map one_dsp.v t:$mul")
         timing = (place / "nodes.txt").read_text() + (place / "whole.txt").read_text()
     paths = {
         name: int(ps) / 1000 for name, ps in re.findall(r"Latest arrival time in '(.*)' is (\d+)", timing)
@@ -128,11 +132,11 @@ def map_instances(folder: Path, top: str, family: Family, labels: Mapping[str, s
     )
 
 
-def _mapped(place: Path, top: str, family: Family) -> dict[str, dict]:
+def _mapped(place: Path, top: str, family: Family, before_dsps: str = "") -> dict[str, dict]:
     """Yosys's statistics."""
     timed = family is TIMED_FAMILY
     options = f"-family {family.yosys}" + " -uram" * bool(family.uram) + " -abc9" * timed
-    run_yosys((_MAP + _TIME * timed).format(top=top, options=options), place)
+    run_yosys((_MAP + _TIME * timed).format(top=top, options=options, before_dsps=before_dsps), place)
     return json.loads((place / "cells.json").read_text())
 
 
