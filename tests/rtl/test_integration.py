@@ -62,6 +62,13 @@ def test_so_does_a_design_that_uses_dram(tmp_path):
     assert in_icarus(design, tmp_path)(design).stdout.split() == ["PASS"]
 
 
+def test_verilator_reads_the_test_bench(folder):
+    if not shutil.which("verilator"):
+        pytest.skip("needs Verilator")
+    options = ["--lint-only", "--timing", "-Wno-fatal", "--top-module", "left_tb"]
+    subprocess.run(["verilator", *options, "-F", "files.f", "testbench/left_tb.v"], cwd=folder, check=True)
+
+
 def test_the_test_bench_finds_a_wrong_word(folder, four_state, tmp_path):
     vectors = shutil.copytree(folder / "testbench", tmp_path / "testbench") / "left_m_axis_0.hex"
     *words, last = vectors.read_text().split()
